@@ -1,0 +1,1 @@
+//! A lock-free keyed rate limiter.
