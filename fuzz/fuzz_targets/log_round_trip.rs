@@ -1,0 +1,88 @@
+//! Requests written by independent writers, with any text in their other fields, read back whole.
+#![no_main]
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/bin/ratecell/input/mod.rs"]
+mod input;
+
+use input::{Options, Traffic};
+use jiff::Timestamp;
+
+/// A client, a time, a cost and free text.
+type Row = (u8, u32, u64, String);
+
+libfuzzer_sys::fuzz_target!(|case: (u8, Vec<Row>)| {
+    let (style, mut rows) = case;
+    // Small numbers are not surely seconds, and a cell holds at most 100 lines.
+    rows.retain(|(_, time, _, text)| *time > 100_000 && text.matches(['\n', '\r']).count() < 99);
+    for log in [table(style, &rows), json_lines(&rows), access_log(&rows)] {
+        let options = Options {
+            key: None,
+            time: None,
+            cost: Some("bytes".into()),
+            time_format: None,
+            zone: jiff::tz::TimeZone::UTC,
+            ipv6_prefix: 128,
+            routes: true,
+        };
+        let mut traffic = Traffic::default();
+        let skipped =
+            input::read("log", &log[..], &options, &mut traffic).map(|source| source.skipped);
+        assert!(rows.is_empty() || skipped.unwrap() == 0);
+        let read = traffic.requests().iter().map(|request| {
+            (traffic.client_name(request.client).to_vec(), request.time, traffic.cost(request))
+        });
+        let written = rows.iter().map(|&(client, time, cost, _)| {
+            (address(client).into_bytes(), u64::from(time) * 1_000_000_000, cost)
+        });
+        assert_eq!(Vec::from_iter(read), Vec::from_iter(written));
+    }
+});
+
+fn address(client: u8) -> String {
+    format!("192.0.2.{client}")
+}
+
+fn table(style: u8, rows: &[Row]) -> Vec<u8> {
+    let mut writer = csv::WriterBuilder::new()
+        .delimiter(b",;\t|"[usize::from(style % 4)])
+        .quote_style(if style & 4 == 0 {
+            csv::QuoteStyle::Necessary
+        } else {
+            csv::QuoteStyle::Always
+        })
+        .terminator(if style & 8 == 0 {
+            csv::Terminator::CRLF
+        } else {
+            csv::Terminator::Any(b'\n')
+        })
+        .from_writer(Vec::new());
+    writer.write_record(["Client IP", "Note", "Time", "Bytes"]).unwrap();
+    for (client, time, cost, text) in rows {
+        writer
+            .write_record([&address(*client), text, &time.to_string(), &cost.to_string()])
+            .unwrap();
+    }
+    writer.into_inner().unwrap()
+}
+
+fn json_lines(rows: &[Row]) -> Vec<u8> {
+    let line = |(client, time, cost, text): &Row| {
+        let request = serde_json::json!({ "client_ip": address(*client), "uri": text });
+        format!("{}\n", serde_json::json!({ "ts": time, "request": request, "bytes": cost }))
+    };
+    String::from_iter(rows.iter().map(line)).into_bytes()
+}
+
+fn access_log(rows: &[Row]) -> Vec<u8> {
+    let line = |(client, time, cost, text): &Row| {
+        let time = Timestamp::from_second((*time).into()).unwrap().strftime("%d/%b/%Y:%T +0000");
+        // Apache escapes text in this way. A client also chooses the user name that is logged.
+        let text = text.as_bytes().escape_ascii();
+        format!(
+            "{} - u{text} [{time}] \"GET /{text} HTTP/1.1\" 200 {cost} \"-\" \"{text}\"\n",
+            address(*client)
+        )
+    };
+    String::from_iter(rows.iter().map(line)).into_bytes()
+}

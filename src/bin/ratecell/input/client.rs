@@ -1,0 +1,29 @@
+//! One spelling for each client.
+
+use std::io::Write;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+/// An address loses its port and brackets, and a forwarded list all but its first entry. Any
+/// other key is kept as it is.
+pub fn canonical<'a>(key: &'a [u8], ipv6_prefix: u8, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    let Some(address) = memchr::memchr2(b':', b',', key).and_then(|_| address(key)) else {
+        return key;
+    };
+    scratch.clear();
+    let _ = match address.to_canonical() {
+        IpAddr::V6(address) if ipv6_prefix < 128 => {
+            let network = Ipv6Addr::from_bits(address.to_bits() & !(u128::MAX >> ipv6_prefix));
+            write!(scratch, "{network}/{ipv6_prefix}")
+        }
+        address => write!(scratch, "{address}"),
+    };
+    scratch
+}
+
+/// The address in `192.0.2.1`, `[::1]:443` or `192.0.2.1, 10.0.0.1`.
+pub fn address(key: &[u8]) -> Option<IpAddr> {
+    let first = str::from_utf8(key).ok()?.split(',').next()?.trim();
+    let bare = first.trim_start_matches('[').trim_end_matches(']');
+    let with_port = || first.parse().ok().map(|socket: SocketAddr| socket.ip());
+    bare.parse().ok().or_else(with_port)
+}

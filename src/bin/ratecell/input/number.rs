@@ -1,0 +1,89 @@
+//! Numbers as logs and spreadsheets write them, read without the rounding of a float.
+
+/// `digits` × 10^`exponent`.
+#[derive(Clone, Copy)]
+pub struct Decimal {
+    digits: u128,
+    pub exponent: i32,
+}
+
+impl Decimal {
+    /// Reads `12`, `12.5`, `12,5` and `1.25e1`.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (mut digits, mut count, mut point, mut exponent) = (0u128, 0, None, 0);
+        for (at, &byte) in text.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' if count < 38 => {
+                    digits = digits * 10 + u128::from(byte - b'0');
+                    count += 1;
+                }
+                b'.' | b',' if point.is_none() => point = Some(count),
+                b'e' | b'E' => {
+                    exponent = str::from_utf8(&text[at + 1..]).ok()?.parse::<i8>().ok()?;
+                    break;
+                }
+                _ => return None,
+            }
+        }
+        let exponent = i32::from(exponent) - (count - point.unwrap_or(count));
+        (count > 0).then_some(Self { digits, exponent })
+    }
+
+    /// The value × 10^`shift`, rounded down.
+    pub fn scaled(self, shift: i32) -> Option<u128> {
+        let exponent = self.exponent + shift;
+        match 10u128.checked_pow(exponent.unsigned_abs()) {
+            Some(power) if exponent >= 0 => self.digits.checked_mul(power),
+            Some(power) => Some(self.digits / power),
+            None => (exponent < 0).then_some(0),
+        }
+    }
+
+    fn whole(self) -> Option<u64> {
+        let whole = self.scaled(0)?;
+        let back = Self { digits: whole, exponent: 0 };
+        let exact = self.exponent >= 0 || back.scaled(-self.exponent) == Some(self.digits);
+        u64::try_from(whole).ok().filter(|_| exact)
+    }
+}
+
+/// A request's cost. Access logs write `-` for no bytes.
+pub fn cost(text: &[u8]) -> Result<u64, &'static str> {
+    const NOT_WHOLE: &str = "its cost is not a whole number";
+    if text == b"-" {
+        return Ok(0);
+    }
+    let text = str::from_utf8(text).map_err(|_| NOT_WHOLE)?;
+    if let Ok(cost) = text.parse() {
+        return Ok(cost);
+    }
+    let groups: Vec<&str> = text.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']).collect();
+    let in_thousands = matches!(groups[0].len(), 1..=3)
+        && !text.starts_with('0')
+        && groups[1..].iter().all(|group| group.len() == 3);
+    // A cost is whole, so 1.234 has one reading. 1.000 has two.
+    if in_thousands && groups.len() == 2 && text.ends_with(".000") {
+        return Err("its cost could have a decimal point or a thousands point");
+    }
+    let grouped = in_thousands.then(|| groups.concat().parse().ok()).flatten();
+    grouped.or_else(|| Decimal::parse(text.as_bytes())?.whole()).ok_or(NOT_WHOLE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn costs_are_read_as_spreadsheets_write_them() {
+        for text in ["1200", "1,200", "1.200", "1\u{a0}200", "1200.0", "1.2E+03"] {
+            assert_eq!(cost(text.as_bytes()), Ok(1200), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_cost_that_is_not_surely_whole_is_refused() {
+        for text in ["", "n/a", "-5", "1.5", "0.125", "1.000", "1e30", "1e-99"] {
+            assert!(cost(text.as_bytes()).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! CSV and TSV, as programs and spreadsheets export them.
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+
+use super::Options;
+use super::cells::{Cells, Quotes};
+use super::fields::{self, Choice, Mismatch};
+use super::lines::{Line, MAX_LINE};
+use super::sink::{Record, Sink};
+
+pub const SEPARATORS: [u8; 4] = *b"\t,;|";
+
+/// A quote that stays open for more lines than this was not meant as one.
+const MAX_LINES_IN_A_ROW: usize = 100;
+/// As many as a spreadsheet has.
+const MAX_COLUMNS: usize = 16_384;
+
+pub struct Table {
+    separator: u8,
+    width: usize,
+    /// The header's cell above the times, by which the header is known each time it comes.
+    time_heading: Option<Vec<u8>>,
+    pub choice: Choice,
+    cells: Cells,
+    /// The lines so far of a row with a line break inside quotes, each ended by a line feed.
+    open_row: Vec<u8>,
+    open_at: u64,
+    open_lines: usize,
+}
+
+impl Table {
+    /// `None` if `separator` does not divide the line.
+    pub fn detect(text: &[u8], separator: u8, options: &Options) -> Option<Result<Self, Mismatch>> {
+        let mut cells = Cells::default();
+        cells.split(text, separator);
+        if !(2..=MAX_COLUMNS).contains(&cells.filled()) {
+            return None;
+        }
+        let names: Vec<String> = (0..cells.filled())
+            .map(|index| String::from_utf8_lossy(&cells.get(text, index)).into_owned())
+            .collect();
+        let format = if separator == b'\t' { "TSV" } else { "CSV" };
+        Some(fields::choose(format, &names, options).map(|mut choice| {
+            // Columns chosen by number need no header.
+            let heading = cells.get(text, choice.time).into_owned();
+            let is_heading = !heading.first().is_some_and(u8::is_ascii_digit);
+            if !is_heading {
+                choice.layout.key = format!("column {}", choice.key + 1);
+                choice.layout.time = format!("column {}", choice.time + 1);
+            }
+            Self {
+                separator,
+                width: cells.len(),
+                time_heading: is_heading.then_some(heading),
+                choice,
+                cells,
+                open_row: Vec::new(),
+                open_at: 0,
+                open_lines: 0,
+            }
+        }))
+    }
+
+    pub fn read(&mut self, line: Line<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        if self.open_lines == 0 {
+            if self.cells.split(line.text, self.separator) != Quotes::Open {
+                return self.row(line, sink);
+            }
+            self.open_at = line.number;
+        }
+        self.open_row.extend_from_slice(line.text);
+        self.open_lines += 1;
+        let quotes = match line.text.contains(&b'"') {
+            true => self.cells.split(&self.open_row, self.separator),
+            false => Quotes::Open,
+        };
+        let may_grow = self.open_lines < MAX_LINES_IN_A_ROW && self.open_row.len() < MAX_LINE;
+        if quotes == Quotes::Balanced && self.cells.filled() <= self.width {
+            let text = self.take_open_row();
+            return self.row(Line { number: self.open_at, text: &text, too_long: false }, sink);
+        }
+        self.open_row.push(b'\n');
+        if quotes == Quotes::Open && may_grow {
+            return Ok(());
+        }
+        self.take_quote_literally(sink)
+    }
+
+    /// Reads what is held back behind an open quote.
+    pub fn flush(&mut self, sink: &mut Sink<'_>) -> Result<()> {
+        while self.open_lines > 0 {
+            self.take_quote_literally(sink)?;
+        }
+        Ok(())
+    }
+
+    fn take_open_row(&mut self) -> Vec<u8> {
+        self.open_lines = 0;
+        std::mem::take(&mut self.open_row)
+    }
+
+    /// Makes the open row's first line a row by itself, and reads the others again.
+    fn take_quote_literally(&mut self, sink: &mut Sink<'_>) -> Result<()> {
+        let (first, count) = (self.open_at, self.open_lines);
+        let held = self.take_open_row();
+        for (number, text) in (first..).zip(held.split(|&byte| byte == b'\n').take(count)) {
+            let line = Line { number, text, too_long: false };
+            if number == first {
+                self.cells.split(text, self.separator);
+                self.row(line, sink)?;
+            } else {
+                self.read(line, sink)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the row that was last split.
+    fn row(&self, line: Line<'_>, sink: &mut Sink<'_>) -> Result<()> {
+        let Choice { key, time, date, cost, method, target, address, .. } = self.choice;
+        let wanted = [Some(key), Some(time), date, cost, method, target, address];
+        let values = wanted.map(|column| {
+            column.map_or(Cow::default(), |column| self.cells.get(line.text, column))
+        });
+        let is_header = self
+            .time_heading
+            .as_ref()
+            .is_some_and(|heading| heading.eq_ignore_ascii_case(&values[1]));
+        if is_header || self.cells.filled() == 0 || line.is_blank() {
+            return Ok(());
+        }
+        // A separator in free text shifts the cells after it. A time that reads well vouches for
+        // those before it, and the wanted columns hold no free text themselves.
+        let last = key.max(cost.unwrap_or(0));
+        if self.cells.filled() > self.width
+            && !(time..last).all(|column| wanted[..4].contains(&Some(column)))
+        {
+            sink.skip(line, "it has more cells than the header");
+            return Ok(());
+        }
+        let [key, time, date, cost, method, target, address] =
+            values.each_ref().map(|value| &**value);
+        sink.accept(line, &Record { key, time, date, cost, method, target, address })
+    }
+}

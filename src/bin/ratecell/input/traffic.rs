@@ -1,0 +1,111 @@
+//! Every request of a run, held compactly.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use hashbrown::HashMap;
+
+use super::names::Names;
+
+/// Sixteen bytes. Costs and routes lie beside the requests, so a run without them pays nothing.
+#[derive(Clone, Copy)]
+pub struct Request {
+    /// Nanoseconds since the Unix epoch.
+    pub time: u64,
+    pub client: u32,
+    /// Its place in the input: breaks ties in time, and finds its cost and route.
+    position: u32,
+}
+
+/// The address that a request came from.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// The client is known by this address.
+    Key(IpAddr),
+    /// The client is known by a name, and the log has an address too.
+    Beside(IpAddr),
+    Unknown,
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    requests: Vec<Request>,
+    clients: Names,
+    costs: Vec<u64>,
+    /// Indices into `routes` and `origins`.
+    details: Vec<(u32, u32)>,
+    /// A method, a space and a path.
+    routes: Names,
+    origins: Vec<Origin>,
+    origin_ids: HashMap<Origin, u32>,
+}
+
+impl Traffic {
+    /// Every request of a run has a cost or none has, and likewise a route.
+    pub(super) fn push(
+        &mut self,
+        time: u64,
+        client: &[u8],
+        cost: Option<u64>,
+        route: Option<(&[u8], Origin)>,
+    ) -> Result<()> {
+        let count = u32::try_from(self.requests.len() + 1).ok();
+        let position = count.context("one run holds at most 4,294,967,295 requests")? - 1;
+        let client = self.clients.intern(client)?;
+        self.requests.push(Request { time, client, position });
+        self.costs.extend(cost);
+        if let Some((route, origin)) = route {
+            let origin_id = *self.origin_ids.entry(origin).or_insert_with(|| {
+                self.origins.push(origin);
+                self.origins.len() as u32 - 1
+            });
+            self.details.push((self.routes.intern(route)?, origin_id));
+        }
+        Ok(())
+    }
+
+    /// Puts the requests in time order, in place. Those of one instant keep their input order.
+    pub fn finish(&mut self) {
+        self.clients.seal();
+        self.routes.seal();
+        self.origin_ids = HashMap::new();
+        self.requests.sort_unstable_by_key(|request| (request.time, request.position));
+    }
+
+    pub fn requests(&self) -> &[Request] {
+        &self.requests
+    }
+
+    /// The times of the first request and the last.
+    pub fn span(&self) -> (u64, u64) {
+        let time = |request: Option<&Request>| request.map_or(0, |request| request.time);
+        (time(self.requests.first()), time(self.requests.last()))
+    }
+
+    pub fn client_count(&self) -> usize {
+        self.clients.len()
+    }
+
+    pub fn client_name(&self, client: u32) -> &[u8] {
+        self.clients.get(client)
+    }
+
+    /// The cost that the log gives, if one was asked for.
+    pub fn logged_cost(&self, request: &Request) -> Option<u64> {
+        self.costs.get(request.position as usize).copied()
+    }
+
+    pub fn cost(&self, request: &Request) -> u64 {
+        self.logged_cost(request).unwrap_or(1)
+    }
+
+    /// The request's method, path and address, if routes were kept.
+    pub fn route(&self, request: &Request) -> (&[u8], &[u8], Origin) {
+        let Some(&(route, origin)) = self.details.get(request.position as usize) else {
+            return (b"", b"", Origin::Unknown);
+        };
+        let route = self.routes.get(route);
+        let (method, path) = route.split_at(memchr::memchr(b' ', route).unwrap_or(0));
+        (method, path.trim_ascii_start(), self.origins[origin as usize])
+    }
+}
