@@ -1,0 +1,70 @@
+//! A token bucket refilled in whole batches: a steady bucket whose clock moves once a batch.
+
+use super::Bucket;
+use super::meter::{Meter, Reversible, State};
+use crate::decision::Balance;
+use crate::table::Ring;
+use crate::time::Ticks;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Batches {
+    pub(super) bucket: Bucket,
+    pub(super) interval: Ticks,
+    /// How long before the start of the limiter's life a batch came.
+    pub(super) phase: Ticks,
+}
+
+impl Batches {
+    #[inline(always)]
+    fn since_refill(&self, time: Ticks) -> Ticks {
+        (time + self.phase) % self.interval
+    }
+
+    #[inline(always)]
+    fn at_refill<'a>(&self, state: State<'a>) -> State<'a> {
+        State { now: state.now.saturating_sub(self.since_refill(state.now)), ..state }
+    }
+}
+
+impl Meter for Batches {
+    #[inline(always)]
+    fn limit(&self) -> u64 {
+        self.bucket.limit()
+    }
+
+    #[inline(always)]
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64> {
+        // One tick past a batch's time would hold the slot for a whole interval more.
+        self.bucket.charge(self.at_refill(state), cost).map(|word| self.bucket.rate.earliest(word))
+    }
+
+    #[inline(always)]
+    fn balance(&self, state: State<'_>, _: u64) -> Balance {
+        let since = self.since_refill(state.now);
+        let (gauge, refilled) = (self.bucket.rate.gauge, state.now.saturating_sub(since));
+        Balance::Batches { gauge, full_at: state.word, refilled, since, interval: self.interval }
+    }
+
+    #[inline]
+    fn idle_at(&self, word: u64, ring: Ring<'_>) -> Ticks {
+        (self.bucket.idle_at(word, ring) + self.phase).next_multiple_of(self.interval) - self.phase
+    }
+
+    fn reset(&self, state: State<'_>) -> u64 {
+        self.bucket.reset(self.at_refill(state))
+    }
+
+    fn carry_over(&self, old: &Self, state: State<'_>) -> u64 {
+        self.bucket.carry_over(&old.bucket, self.at_refill(state))
+    }
+}
+
+impl Reversible for Batches {
+    fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
+        self.bucket.overdraw(self.at_refill(state), cost)
+    }
+
+    fn refund(&self, state: State<'_>, cost: u64, then: Ticks) -> (u64, u64) {
+        self.bucket.refund(self.at_refill(state), cost, then)
+    }
+}

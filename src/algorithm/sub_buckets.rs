@@ -1,0 +1,206 @@
+//! The sliding window counter in finer steps.
+//!
+//! The word holds the newest sub-bucket. Whoever starts a later one first copies the word into the
+//! ring, at its number, and only then swaps the word. So the ring is complete for every word that
+//! was ever stored, and nobody has to help. A copy whose swap then fails is overwritten by a higher
+//! one. The ring is longer than the window, so no copy lands on an entry that still counts.
+
+use super::meter::{Meter, Reversible, State};
+use super::windows::{Windows, low_bits};
+use crate::decision::{Balance, Counts, Fading, Known};
+use crate::table::Ring;
+use crate::time::Ticks;
+
+#[derive(Clone, Copy)]
+pub(crate) struct SubBuckets {
+    pub(super) limit: u64,
+    pub(super) windows: Windows,
+    pub(super) count_bits: u32,
+    /// Sub-buckets in a period.
+    pub(super) parts: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Tally {
+    number: u64,
+    used: u64,
+    /// How many earlier sub-buckets in the ring are this key's, since it came or was reset.
+    depth: u64,
+}
+
+/// The sub-buckets that count at one time.
+#[derive(Clone, Copy)]
+struct Span<'a> {
+    meter: &'a SubBuckets,
+    ring: Ring<'a>,
+    last: Tally,
+    /// The present sub-bucket.
+    number: u64,
+    recent_total: u64,
+    /// The age of the newest sub-bucket that is not empty.
+    newest_age: Option<u64>,
+}
+
+impl Span<'_> {
+    #[inline(always)]
+    fn count(&self, age: u64) -> u64 {
+        let number = self.number.wrapping_sub(age);
+        match self.last.number.wrapping_sub(number) {
+            0 => self.last.used,
+            back if back > self.last.depth => 0,
+            _ => {
+                let entry = self.meter.unpack(self.ring.get(self.meter.index_of(number)));
+                if entry.number == number { entry.used } else { 0 }
+            }
+        }
+    }
+}
+
+impl Counts for Span<'_> {
+    #[inline(always)]
+    fn oldest(&self) -> u64 {
+        self.count(self.meter.parts)
+    }
+
+    #[inline(always)]
+    fn recent_total(&self) -> u64 {
+        self.recent_total
+    }
+
+    #[inline(always)]
+    fn recent(&self) -> impl Iterator<Item = u64> {
+        (0..self.meter.parts).rev().map(|age| self.count(age))
+    }
+}
+
+impl SubBuckets {
+    pub(super) const DEPTH_BITS: u32 = 6;
+    pub(super) const MAX_PARTS: u32 = (1 << Self::DEPTH_BITS) - 1;
+
+    #[inline(always)]
+    pub(super) fn ring_words(&self) -> usize {
+        (self.parts as usize + 1).next_power_of_two()
+    }
+
+    #[inline(always)]
+    fn index_of(&self, number: u64) -> usize {
+        number as usize & (self.ring_words() - 1)
+    }
+
+    #[inline(always)]
+    fn pack(&self, tally: Tally) -> u64 {
+        (tally.number << self.count_bits | tally.used) << Self::DEPTH_BITS | tally.depth
+    }
+
+    #[inline(always)]
+    fn unpack(&self, word: u64) -> Tally {
+        let upper = word >> Self::DEPTH_BITS;
+        Tally {
+            number: upper >> self.count_bits,
+            used: upper & low_bits(self.count_bits),
+            depth: word & low_bits(Self::DEPTH_BITS),
+        }
+    }
+
+    #[inline(always)]
+    fn present(&self, state: State<'_>) -> Tally {
+        let last = self.unpack(state.word);
+        let (number, _) = self.windows.locate(last.number, state.now);
+        match number - last.number {
+            0 => last,
+            passed if passed > self.parts => Tally { number, used: 0, depth: 0 },
+            passed => Tally { number, used: 0, depth: (last.depth + passed).min(self.parts) },
+        }
+    }
+
+    #[inline(always)]
+    fn fading<'a>(&'a self, state: State<'a>) -> Fading<Span<'a>> {
+        let last = self.unpack(state.word);
+        let (number, left) = self.windows.locate(last.number, state.now);
+        let mut span =
+            Span { meter: self, ring: state.ring, last, number, recent_total: 0, newest_age: None };
+        for age in (0..=self.parts.min(number - last.number + last.depth)).rev() {
+            let count = span.count(age);
+            span.recent_total += if age < self.parts { count } else { 0 };
+            span.newest_age = if count > 0 { Some(age) } else { span.newest_age };
+        }
+        Fading { limit: self.limit, counts: span, width: self.windows.width, left }
+    }
+}
+
+impl Meter for SubBuckets {
+    #[inline(always)]
+    fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    #[inline(always)]
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64> {
+        let tally = self.present(state);
+        self.fading(state)
+            .holds(cost)
+            .then(|| self.pack(Tally { used: tally.used + cost, ..tally }))
+    }
+
+    #[inline(always)]
+    fn balance(&self, state: State<'_>, lacking: u64) -> Balance {
+        let fading = self.fading(state);
+        let remaining = fading.remaining();
+        let gone_in = |age| fading.left + (self.parts - age) * fading.width;
+        Balance::Known(Known {
+            limit: self.limit,
+            remaining,
+            retry_after: if lacking > 0 { fading.wait_for(lacking) } else { 0 },
+            next_unit_after: fading.wait_for(self.limit.min(remaining + 1)),
+            reset_after: fading.counts.newest_age.map_or(0, gone_in),
+        })
+    }
+
+    #[inline]
+    fn idle_at(&self, word: u64, _: Ring<'_>) -> Ticks {
+        self.windows.end_of(self.unpack(word).number + self.parts)
+    }
+
+    fn reset(&self, state: State<'_>) -> u64 {
+        self.pack(Tally { used: 0, depth: 0, ..self.unpack(state.word) })
+    }
+
+    /// Counts in the ring cannot be lowered, so they stay whole until they slide out.
+    fn carry_over(&self, _: &Self, state: State<'_>) -> u64 {
+        let last = self.unpack(state.word);
+        let is_present = self.present(state).number == last.number;
+        self.pack(Tally {
+            used: if is_present { last.used.min(self.limit) } else { last.used },
+            ..last
+        })
+    }
+
+    #[inline(always)]
+    fn prepare(&self, state: State<'_>, next: u64) -> u64 {
+        let (last, next) = (self.unpack(state.word), self.unpack(next));
+        if next.number != last.number && next.depth > 0 {
+            state.ring.raise(self.index_of(last.number), state.word);
+        }
+        0
+    }
+}
+
+impl Reversible for SubBuckets {
+    fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
+        let tally = self.present(state);
+        self.pack(Tally {
+            used: tally.used.saturating_add(cost).min(low_bits(self.count_bits)),
+            ..tally
+        })
+    }
+
+    fn refund(&self, state: State<'_>, cost: u64, then: Ticks) -> (u64, u64) {
+        let tally = self.present(state);
+        match cost.min(tally.used) {
+            given @ 1.. if tally.number == self.windows.number_at(then) => {
+                (self.pack(Tally { used: tally.used - given, ..tally }), given)
+            }
+            _ => (state.word, 0),
+        }
+    }
+}

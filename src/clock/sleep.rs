@@ -1,0 +1,40 @@
+//! An async wait on either kind of clock.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::ManualClock;
+
+#[derive(Debug)]
+pub(crate) enum Sleep {
+    Over,
+    Timer(Pin<Box<tokio::time::Sleep>>),
+    Manual(ManualClock, Duration),
+}
+
+impl Sleep {
+    pub(super) fn lasting(duration: Duration) -> Self {
+        if duration.is_zero() {
+            Self::Over
+        } else {
+            Self::Timer(Box::pin(tokio::time::sleep(duration)))
+        }
+    }
+
+    pub(super) fn until(clock: &ManualClock, time: Duration) -> Self {
+        Self::Manual(clock.clone(), time)
+    }
+}
+
+impl Future for Sleep {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        match self.get_mut() {
+            Self::Over => Poll::Ready(()),
+            Self::Timer(timer) => timer.as_mut().poll(context),
+            Self::Manual(clock, time) => clock.poll_until(*time, context.waker()),
+        }
+    }
+}

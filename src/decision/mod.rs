@@ -1,0 +1,227 @@
+//! The answer to a check.
+
+mod balance;
+
+use std::fmt;
+use std::time::Duration;
+
+pub(crate) use balance::{Balance, Counts, Fading, Known};
+
+use crate::time::{self, Ticks};
+
+/// Why a request was admitted or denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Admitted, within the key's quota.
+    Allowed,
+    /// Admitted without a budget of its own, as [`WhenFull`](crate::WhenFull) or an outage policy
+    /// said to.
+    Untracked,
+    /// Denied: the key has too little left.
+    Limited,
+    /// Denied: the cost is above the burst, so no wait would help.
+    CostTooLarge,
+    /// Denied: the key is new, and the table has no slot for it.
+    TableFull,
+    /// Denied: the key is serving a [`Lockout`](crate::Lockout).
+    LockedOut,
+    /// Denied: a shared store did not answer, and its outage policy is to deny.
+    Unavailable,
+}
+
+/// Whether a request may go ahead, and the state of its budget.
+///
+/// Durations count from the time of the check. Reading them does not read the clock again.
+#[derive(Clone, Copy)]
+#[must_use = "a denied request goes ahead unless the decision is looked at"]
+pub struct Decision {
+    outcome: Outcome,
+    began_lockout: bool,
+    is_degraded: bool,
+    refused_by: Option<u8>,
+    cost: u64,
+    delay: Ticks,
+    balance: Balance,
+}
+
+/// All of a decision's figures, worked out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Figures {
+    pub(crate) outcome: Outcome,
+    pub(crate) limit: u64,
+    pub(crate) remaining: u64,
+    pub(crate) retry_after: Option<Duration>,
+    pub(crate) reset_after: Duration,
+    pub(crate) next_unit_after: Duration,
+    pub(crate) delay: Duration,
+}
+
+/// Stands for a `retry_after` of `None`.
+const NO_RETRY: Ticks = Ticks::MAX;
+
+impl Decision {
+    /// Whether the request may go ahead.
+    #[inline(always)]
+    pub fn is_allowed(&self) -> bool {
+        matches!(self.outcome, Outcome::Allowed | Outcome::Untracked)
+    }
+
+    /// Why it was admitted or denied.
+    #[inline(always)]
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// The most that can be spent at once.
+    #[inline]
+    pub fn limit(&self) -> u64 {
+        self.balance.limit()
+    }
+
+    /// The whole units left after this decision.
+    #[inline]
+    pub fn remaining(&self) -> u64 {
+        self.balance.remaining()
+    }
+
+    /// When the same request would first pass. `None` if it was allowed, or can never fit.
+    ///
+    /// For [`Outcome::TableFull`], this is when a slot that the key could use is next due to be free.
+    #[inline]
+    pub fn retry_after(&self) -> Option<Duration> {
+        if self.is_allowed() || self.outcome == Outcome::CostTooLarge {
+            return None;
+        }
+        Some(self.balance.retry_after(self.cost))
+            .filter(|&wait| wait != NO_RETRY)
+            .map(time::duration)
+    }
+
+    /// How long until the key has its whole budget again.
+    #[inline]
+    pub fn reset_after(&self) -> Duration {
+        time::duration(self.balance.reset_after())
+    }
+
+    /// How long until [`remaining`](Self::remaining) next grows. Zero when the budget is whole.
+    #[inline]
+    pub fn next_unit_after(&self) -> Duration {
+        time::duration(self.balance.next_unit_after())
+    }
+
+    /// How long to hold an admitted request so that output is evenly spaced. Zero for every
+    /// algorithm but [`LeakyBucket`](crate::Algorithm::LeakyBucket).
+    #[inline]
+    pub fn delay(&self) -> Duration {
+        time::duration(self.delay)
+    }
+
+    /// Among several [`Limits`](crate::Limits), the index of the one that denied the request.
+    #[inline]
+    pub fn refused_by(&self) -> Option<usize> {
+        self.refused_by.map(usize::from)
+    }
+
+    /// Whether this denial was the one that locked the key out.
+    #[inline]
+    pub fn began_lockout(&self) -> bool {
+        self.began_lockout
+    }
+
+    /// Whether an outage policy decided, because a shared store did not answer.
+    #[inline]
+    pub fn is_degraded(&self) -> bool {
+        self.is_degraded
+    }
+
+    #[inline(always)]
+    pub(crate) fn new(outcome: Outcome, cost: u64, balance: Balance) -> Self {
+        Self {
+            outcome,
+            began_lockout: false,
+            is_degraded: false,
+            refused_by: None,
+            cost,
+            delay: 0,
+            balance,
+        }
+    }
+
+    /// A denial that leaves nothing to spend until `wait` is over.
+    pub(crate) fn barred(outcome: Outcome, limit: u64, wait: Ticks) -> Self {
+        let known = Known {
+            limit,
+            remaining: 0,
+            retry_after: wait,
+            next_unit_after: wait,
+            reset_after: wait,
+        };
+        Self::new(outcome, 0, Balance::Known(known))
+    }
+
+    pub(crate) fn known(figures: Figures) -> Self {
+        let known = Known {
+            limit: figures.limit,
+            remaining: figures.remaining,
+            retry_after: figures
+                .retry_after
+                .map_or(NO_RETRY, |wait| time::ticks(wait).min(NO_RETRY - 1)),
+            next_unit_after: time::ticks(figures.next_unit_after),
+            reset_after: time::ticks(figures.reset_after),
+        };
+        Self::new(figures.outcome, 0, Balance::Known(known)).with_delay(time::ticks(figures.delay))
+    }
+
+    pub(crate) fn figures(&self) -> Figures {
+        Figures {
+            outcome: self.outcome,
+            limit: self.limit(),
+            remaining: self.remaining(),
+            retry_after: self.retry_after(),
+            reset_after: self.reset_after(),
+            next_unit_after: self.next_unit_after(),
+            delay: self.delay(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_delay(self, delay: Ticks) -> Self {
+        Self { delay, ..self }
+    }
+
+    pub(crate) fn with_outcome(self, outcome: Outcome) -> Self {
+        Self { outcome, ..self }
+    }
+
+    pub(crate) fn with_refused_by(self, index: usize) -> Self {
+        Self { refused_by: u8::try_from(index).ok(), ..self }
+    }
+
+    pub(crate) fn beginning_lockout(self) -> Self {
+        Self { began_lockout: true, ..self }
+    }
+
+    #[cfg(feature = "redis")]
+    #[allow(dead_code)]
+    pub(crate) fn degraded(self) -> Self {
+        Self { is_degraded: true, ..self }
+    }
+}
+
+impl fmt::Debug for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Decision")
+            .field("outcome", &self.outcome)
+            .field("limit", &self.limit())
+            .field("remaining", &self.remaining())
+            .field("retry_after", &self.retry_after())
+            .field("reset_after", &self.reset_after())
+            .field("next_unit_after", &self.next_unit_after())
+            .field("delay", &self.delay())
+            .field("refused_by", &self.refused_by)
+            .field("began_lockout", &self.began_lockout)
+            .field("is_degraded", &self.is_degraded)
+            .finish()
+    }
+}

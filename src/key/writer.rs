@@ -1,0 +1,137 @@
+//! Turns a key's fields into a hash or into stable bytes, by the same rules of equality.
+
+use std::fmt;
+use std::hash::Hasher;
+use std::io::Write;
+use std::net::IpAddr;
+
+use ahash::AHasher;
+
+use super::Key;
+
+/// Receives the fields of a [`Key`]. Pass it on to their own `write_key`.
+pub struct KeyWriter<'a>(Sink<'a>);
+
+enum Sink<'a> {
+    Hash(&'a mut AHasher),
+    Bytes(&'a mut Vec<u8>),
+}
+
+/// Sets a field apart from a plain `u64`, which is hashed bare because it is the commonest key.
+#[derive(Clone, Copy)]
+enum Kind {
+    Wide = 1,
+    Negative,
+    V4,
+    V6,
+}
+
+/// A key as bytes that are the same on every platform and in every release.
+///
+/// Each field is `i<decimal>;`, `s<length>:<bytes>` or `a<address>/<prefix length>;`.
+///
+/// ```
+/// assert_eq!(ratecell::key::stable_bytes((7, "ann")), b"i7;s3:ann");
+/// ```
+pub fn stable_bytes(key: impl Key) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    key.write_key(&mut KeyWriter(Sink::Bytes(&mut bytes)));
+    bytes
+}
+
+#[inline(always)]
+fn hash_marked(hasher: &mut AHasher, kind: Kind, detail: u8, value: u64) {
+    hasher.write_u128((kind as u128) << 72 | u128::from(detail) << 64 | u128::from(value));
+}
+
+#[inline(always)]
+fn hash_wide(hasher: &mut AHasher, kind: Kind, detail: u8, value: u128) {
+    hash_marked(hasher, kind, detail, (value >> 64) as u64);
+    hasher.write_u64(value as u64);
+}
+
+fn print(bytes: &mut Vec<u8>, text: fmt::Arguments<'_>) {
+    // Writing to a `Vec` cannot fail.
+    let _ = bytes.write_fmt(text);
+}
+
+impl<'a> KeyWriter<'a> {
+    #[inline(always)]
+    pub(super) fn hashing(hasher: &'a mut AHasher) -> Self {
+        Self(Sink::Hash(hasher))
+    }
+
+    #[inline(always)]
+    pub(super) fn unsigned(&mut self, value: u128) {
+        match (&mut self.0, u64::try_from(value)) {
+            (Sink::Hash(hasher), Ok(narrow)) => hasher.write_u64(narrow),
+            (Sink::Hash(hasher), Err(_)) => hash_wide(hasher, Kind::Wide, 0, value),
+            (Sink::Bytes(bytes), _) => print(bytes, format_args!("i{value};")),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn signed(&mut self, value: i128) {
+        match &mut self.0 {
+            _ if value >= 0 => self.unsigned(value as u128),
+            Sink::Hash(hasher) => hash_wide(hasher, Kind::Negative, 0, value as u128),
+            Sink::Bytes(bytes) => print(bytes, format_args!("i{value};")),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes(&mut self, value: &[u8]) {
+        match &mut self.0 {
+            // ahash mixes in the length of each write, which keeps fields apart.
+            Sink::Hash(hasher) => hasher.write(value),
+            Sink::Bytes(bytes) => {
+                print(bytes, format_args!("s{}:", value.len()));
+                bytes.extend_from_slice(value);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn network(&mut self, address: IpAddr, length: u8) {
+        match (&mut self.0, address) {
+            (Sink::Hash(hasher), IpAddr::V4(v4)) => {
+                hash_marked(hasher, Kind::V4, length, v4.to_bits().into());
+            }
+            (Sink::Hash(hasher), IpAddr::V6(v6)) => {
+                hash_wide(hasher, Kind::V6, length, v6.to_bits());
+            }
+            (Sink::Bytes(bytes), _) => print(bytes, format_args!("a{address}/{length};")),
+        }
+    }
+}
+
+impl fmt::Debug for KeyWriter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyWriter").finish_non_exhaustive()
+    }
+}
+
+/// Lets a `Hash` type write a key.
+pub(super) struct AsHasher<'a, 'b>(pub(super) &'a mut KeyWriter<'b>);
+
+impl Hasher for AsHasher<'_, '_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.bytes(bytes);
+    }
+
+    #[inline]
+    fn write_u64(&mut self, value: u64) {
+        self.0.unsigned(value.into());
+    }
+
+    #[inline]
+    fn write_usize(&mut self, value: usize) {
+        self.0.unsigned(value as u128);
+    }
+
+    /// `Hash` implementations only write.
+    fn finish(&self) -> u64 {
+        0
+    }
+}

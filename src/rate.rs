@@ -1,0 +1,198 @@
+//! A bucket's refill, in arithmetic that neither divides nor drifts.
+//!
+//! A bucket's state is the time at which it is full again. Debts are counted in *steps*:
+//!
+//! - If a unit takes a whole number of ticks, a step is a tick.
+//! - If it takes a fraction more, adding a rounded interval would drift. A step is then the
+//!   interval halved until it is between one and two ticks. A unit is a whole number of steps, and
+//!   every step holds a tick, so a stored time converts back to exactly the step it was made from.
+//! - If it takes less than a tick, a step is a tick and each call's cost is rounded up.
+
+use crate::time::{MAX_WORD, Ticks};
+
+/// What is needed to read a balance.
+#[derive(Clone, Copy)]
+pub(crate) struct Gauge {
+    pub(crate) burst: u64,
+    /// The burst in steps.
+    span: u64,
+    /// Steps in a unit; zero if a unit is less than a step.
+    unit: u64,
+    /// Out of 2^64: steps in a tick, or, if `unit` is zero, in a unit. Zero if all is whole.
+    fraction: u64,
+}
+
+/// What is needed to charge as well.
+#[derive(Clone, Copy)]
+pub(crate) struct Rate {
+    pub(crate) gauge: Gauge,
+    /// Ticks in a unit, and the rest out of 2^64, where steps are not ticks.
+    interval: (u64, u64),
+}
+
+#[inline(always)]
+fn times_fraction(value: u64, fraction: u64) -> u64 {
+    ((u128::from(value) * u128::from(fraction)) >> 64) as u64
+}
+
+/// `part / whole` out of 2^64, rounded up. Needs `part < whole`.
+fn fraction_of(part: u64, whole: u64) -> u64 {
+    (u128::from(part) << 64).div_ceil(whole.into()) as u64
+}
+
+fn saturate(value: u128) -> u64 {
+    u64::try_from(value).unwrap_or(u64::MAX)
+}
+
+impl Gauge {
+    #[inline(always)]
+    fn has_grid(&self) -> bool {
+        self.fraction != 0 && self.unit != 0
+    }
+
+    #[inline(always)]
+    fn step_at(&self, time: Ticks) -> u64 {
+        if self.has_grid() { times_fraction(time, self.fraction) } else { time }
+    }
+
+    /// The first tick of `step`.
+    #[inline]
+    fn start_of(&self, step: u64) -> Ticks {
+        if !self.has_grid() {
+            return step;
+        }
+        saturate((u128::from(step) << 64).div_ceil(self.fraction.into()))
+    }
+
+    /// Rounds up, and saturates.
+    #[inline]
+    fn steps_in(&self, units: u64) -> u64 {
+        match self.unit {
+            0 => (u128::from(units) * u128::from(self.fraction)).div_ceil(1 << 64) as u64,
+            unit => units.saturating_mul(unit),
+        }
+    }
+
+    /// Rounds down.
+    #[inline]
+    fn units_in(&self, steps: u64) -> u64 {
+        match self.unit {
+            0 => saturate((u128::from(steps) << 64) / u128::from(self.fraction)),
+            unit => steps / unit,
+        }
+    }
+
+    #[inline(always)]
+    fn debt(&self, full_at: Ticks, now: Ticks) -> u64 {
+        self.step_at(full_at).saturating_sub(self.step_at(now))
+    }
+
+    #[inline]
+    pub(crate) fn remaining(&self, full_at: Ticks, now: Ticks) -> u64 {
+        match self.debt(full_at, now) {
+            0 => self.burst,
+            debt => self.units_in(self.span.saturating_sub(debt)),
+        }
+    }
+
+    /// When the bucket holds `units`, which are at most the burst.
+    #[inline]
+    pub(crate) fn time_of_holding(&self, full_at: Ticks, units: u64) -> Ticks {
+        let debt_allowed = self.span.saturating_sub(self.steps_in(units));
+        self.start_of(self.step_at(full_at).saturating_sub(debt_allowed))
+    }
+}
+
+impl Rate {
+    /// Needs non-zero arguments, and a burst that refills within `MAX_SPAN`.
+    pub(crate) fn new(count: u64, period: Ticks, burst: u64) -> Self {
+        let (unit, fraction, interval) = match (period / count, period % count) {
+            (whole, 0) => (whole, 0, (0, 0)),
+            (0, _) => (0, fraction_of(period, count), (0, 0)),
+            (whole, _) => {
+                let unit = 1 << whole.ilog2();
+                // Rounded up, so that a whole period never holds too few steps.
+                let fraction = fraction_of(count * unit, period);
+                let (scaled, divisor) = (u128::from(unit) << 64, u128::from(fraction));
+                let rest = fraction_of((scaled % divisor) as u64, fraction);
+                (unit, fraction, ((scaled / divisor) as u64, rest))
+            }
+        };
+        let span = match unit {
+            0 => (u128::from(burst) * u128::from(period) / u128::from(count)) as u64,
+            _ => burst * unit,
+        };
+        Self { gauge: Gauge { burst, span, unit, fraction }, interval }
+    }
+
+    /// The new time at which the bucket is full, if it holds `cost`, which is at most the burst.
+    #[inline(always)]
+    pub(crate) fn charge(&self, full_at: Ticks, now: Ticks, cost: u64) -> Option<Ticks> {
+        let gauge = &self.gauge;
+        let start = full_at.max(now);
+        if gauge.fraction == 0 {
+            let next = start + cost * gauge.unit;
+            return (next - now <= gauge.span).then_some(next);
+        }
+        if gauge.unit == 0 {
+            let steps = gauge.steps_in(cost);
+            return (start - now <= gauge.span.saturating_sub(steps)).then_some(start + steps);
+        }
+        let target = times_fraction(start, gauge.fraction) + cost * gauge.unit;
+        if target - times_fraction(now, gauge.fraction) > gauge.span {
+            return None;
+        }
+        // This falls in the target step or on the last tick before it.
+        let next = start + cost * self.interval.0 + times_fraction(cost, self.interval.1);
+        Some(next + u64::from(times_fraction(next, gauge.fraction) < target))
+    }
+
+    /// Charges any cost, whatever the bucket holds. The result may be past `MAX_WORD`.
+    pub(crate) fn overdraw(&self, full_at: Ticks, now: Ticks, cost: u64) -> Ticks {
+        let gauge = &self.gauge;
+        gauge.start_of(gauge.step_at(full_at.max(now)).saturating_add(gauge.steps_in(cost)))
+    }
+
+    /// Gives back up to `cost`. Returns the new time, never before `now`, and the units given.
+    pub(crate) fn refund(&self, full_at: Ticks, now: Ticks, cost: u64) -> (Ticks, u64) {
+        let gauge = &self.gauge;
+        let debt = gauge.debt(full_at, now);
+        let steps = match gauge.unit {
+            0 => times_fraction(cost, gauge.fraction),
+            _ => gauge.steps_in(cost),
+        };
+        match debt {
+            0 => (full_at, 0),
+            _ if steps < debt => (gauge.start_of(gauge.step_at(full_at) - steps), cost),
+            _ => (now, gauge.units_in(debt - 1).saturating_add(1).min(cost)),
+        }
+    }
+
+    /// The same units in use under this rate as `full_at` means under `old`, up to the burst.
+    pub(crate) fn carry_over(&self, old: &Self, full_at: Ticks, now: Ticks) -> Ticks {
+        let (old, new) = (&old.gauge, &self.gauge);
+        let debt = match (old.debt(full_at, now), old.unit, new.unit) {
+            (0, ..) => return now,
+            (debt, 0, _) | (debt, _, 0) => new.steps_in(old.units_in(debt - 1).saturating_add(1)),
+            (debt, from, to) => saturate((u128::from(debt) * u128::from(to)).div_ceil(from.into())),
+        };
+        new.start_of(new.step_at(now) + debt.min(new.steps_in(new.burst))).min(MAX_WORD)
+    }
+
+    /// The first tick that means the same as `time`.
+    #[inline]
+    pub(crate) fn earliest(&self, time: Ticks) -> Ticks {
+        let before = time.saturating_sub(1);
+        if self.gauge.step_at(before) == self.gauge.step_at(time) { before } else { time }
+    }
+
+    pub(crate) fn to_words(self) -> [u64; 6] {
+        let Gauge { burst, span, unit, fraction } = self.gauge;
+        [burst, span, unit, fraction, self.interval.0, self.interval.1]
+    }
+
+    #[inline]
+    pub(crate) fn from_words([burst, span, unit, fraction, whole, rest]: [u64; 6]) -> Self {
+        Self { gauge: Gauge { burst, span, unit, fraction }, interval: (whole, rest) }
+    }
+}

@@ -1,0 +1,186 @@
+//! A fixed set of slots, each a key's tag and its cell. It knows nothing of rates.
+//!
+//! A key may live in a *window* of 20 slots: its home line, and two overflow groups. This file
+//! finds keys; `claim` gives them slots, and argues why that is safe.
+
+mod cell;
+mod claim;
+mod geometry;
+mod ring;
+
+use std::hint::select_unpredictable;
+
+pub(crate) use cell::{AtomicCell, Cell, Epoch};
+pub(crate) use claim::{Entry, Expiry};
+pub(crate) use geometry::Geometry;
+use geometry::LANES;
+pub(crate) use ring::Ring;
+
+use crate::sync::{AtomicU64, Ordering};
+use crate::time::Ticks;
+use crate::{Error, raw};
+
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Line {
+    tags: [AtomicU64; LANES],
+    cells: [AtomicCell; LANES],
+}
+
+impl Line {
+    /// The lane's cell, if it belongs to `tag`.
+    #[inline(always)]
+    fn read(&self, lane: usize, tag: u64) -> Option<Cell> {
+        // Acquire: with the store in `reserve`, so that the cell is no older than this tag.
+        if self.tags[lane].load(Ordering::Acquire) != tag {
+            return None;
+        }
+        let cell = self.cells[lane].load();
+        // Relaxed: the cell's Acquire has already made this tag no older than the cell.
+        (self.tags[lane].load(Ordering::Relaxed) == tag).then_some(cell)
+    }
+
+    /// The last lane with `tag`, or else lane 0, without a branch to mispredict.
+    #[inline(always)]
+    fn likely_lane(&self, tag: u64) -> usize {
+        (1..LANES).fold(0, |likely, lane| {
+            // Relaxed: only a guess, which `read` checks.
+            select_unpredictable(self.tags[lane].load(Ordering::Relaxed) == tag, lane, likely)
+        })
+    }
+}
+
+/// A slot's place in the table. Of two, the lower is the *earlier*.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slot(usize);
+
+impl Slot {
+    #[inline(always)]
+    fn new(line: usize, lane: usize) -> Self {
+        Self(line * LANES + lane)
+    }
+}
+
+pub(crate) struct Table {
+    lines: Box<[Line]>,
+    geometry: Geometry,
+    /// For each slot, the time before which it may not change hands. Empty if no word is lowered.
+    marks: Box<[AtomicU64]>,
+    rings: Box<[AtomicU64]>,
+    /// The latest time at which a forgotten key became idle, kept if the clock can step back.
+    horizon: Option<AtomicU64>,
+}
+
+/// Writes every element, so that no check meets a page fault.
+pub(crate) fn allocate<T: Default>(length: usize) -> Result<Box<[T]>, Error> {
+    let mut memory = Vec::new();
+    memory.try_reserve_exact(length).map_err(|_| {
+        let bytes = length as u128 * size_of::<T>() as u128;
+        Error::new(format!("cannot allocate {bytes} bytes for the table; lower the capacity"))
+    })?;
+    raw::advise_huge_pages(memory.spare_capacity_mut());
+    memory.resize_with(length, T::default);
+    Ok(memory.into_boxed_slice())
+}
+
+impl Table {
+    pub(crate) fn new(geometry: Geometry, clock_can_step_back: bool) -> Result<Self, Error> {
+        Ok(Self {
+            lines: allocate(geometry.lines())?,
+            marks: allocate(if geometry.has_marks { geometry.slots() } else { 0 })?,
+            rings: allocate(geometry.slots().saturating_mul(geometry.ring_words))?,
+            horizon: clock_can_step_back.then(AtomicU64::default),
+            geometry,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_home(&self, tag: u64) {
+        raw::prefetch(&self.lines[self.geometry.home(tag)]);
+    }
+
+    /// The usual case of [`Self::find`]. The cell may be in any state, and `None` proves nothing.
+    #[inline(always)]
+    pub(crate) fn at_home(&self, tag: u64) -> Option<(Slot, &AtomicCell, Cell)> {
+        let home = self.geometry.home(tag);
+        let line = self.lines.get(home)?;
+        let lane = line.likely_lane(tag);
+        Some((Slot::new(home, lane), &line.cells[lane], line.read(lane, tag)?))
+    }
+
+    /// The key's live slot; failing that, one where it is pending.
+    #[inline(always)]
+    pub(crate) fn find(&self, tag: u64) -> Option<(Slot, Cell)> {
+        match self.at_home(tag) {
+            Some((slot, _, cell)) if cell.is_live() => Some((slot, cell)),
+            _ => self.search_window(tag),
+        }
+    }
+
+    /// A vacant slot keeps its last tag, so a match is not yet the end of the search.
+    #[inline(never)]
+    fn search_window(&self, tag: u64) -> Option<(Slot, Cell)> {
+        let mut pending = None;
+        for index in self.geometry.window(tag) {
+            let line = &self.lines[index];
+            for lane in 0..LANES {
+                match line.read(lane, tag) {
+                    Some(cell) if cell.is_live() => return Some((Slot::new(index, lane), cell)),
+                    Some(cell) if cell.is_pending() => {
+                        pending = Some((Slot::new(index, lane), cell))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        pending
+    }
+
+    pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
+        (0..self.geometry.slots()).map(Slot)
+    }
+
+    #[inline(always)]
+    pub(crate) fn cell(&self, Slot(index): Slot) -> &AtomicCell {
+        &self.lines[index / LANES].cells[index % LANES]
+    }
+
+    #[inline(always)]
+    fn tag(&self, Slot(index): Slot) -> &AtomicU64 {
+        &self.lines[index / LANES].tags[index % LANES]
+    }
+
+    /// The tag and cell of whichever key is live in `slot`.
+    pub(crate) fn tenant(&self, slot: Slot) -> Option<(u64, Cell)> {
+        // Relaxed: only a guess, which `read` checks.
+        let tag = self.tag(slot).load(Ordering::Relaxed);
+        let cell = self.lines[slot.0 / LANES].read(slot.0 % LANES, tag)?;
+        cell.is_live().then_some((tag, cell))
+    }
+
+    #[inline(always)]
+    pub(crate) fn ring(&self, Slot(index): Slot) -> Ring<'_> {
+        let words = self.geometry.ring_words;
+        Ring(self.rings.get(index * words..(index + 1) * words).unwrap_or_default())
+    }
+
+    /// Keeps `slot` from changing hands until `time`. Call it before lowering the slot's word.
+    pub(crate) fn raise_mark(&self, slot: Slot, time: Ticks) {
+        // Relaxed: the CAS that lowers the word publishes it.
+        self.marks[slot.0].fetch_max(time, Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    fn mark(&self, slot: Slot) -> Ticks {
+        // Relaxed: read after the cell, whose Acquire brings it.
+        self.marks.get(slot.0).map_or(0, |mark| mark.load(Ordering::Relaxed))
+    }
+
+    /// Before this time, an absent key may be one that was forgotten while, by a clock that has
+    /// since stepped back, it is still in debt. Read it after the key's window and before the clock.
+    #[inline]
+    pub(crate) fn horizon(&self) -> Ticks {
+        // Acquire: with `forget`, so that a clock that only advances reads no earlier than this.
+        self.horizon.as_ref().map_or(0, |horizon| horizon.load(Ordering::Acquire))
+    }
+}

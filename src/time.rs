@@ -1,0 +1,38 @@
+//! The engine's unit of time, and how much of it a word can hold.
+
+use std::time::Duration;
+
+/// Eighths of a nanosecond; as a point in time, counted from the start of a limiter's life.
+pub(crate) type Ticks = u64;
+
+pub(crate) const TICKS_PER_NANO: u64 = 8;
+const DAY: Ticks = 86_400 * 1_000_000_000 * TICKS_PER_NANO;
+
+/// The bits of a cell that belong to the algorithm. As ticks, they last 18 years.
+pub(crate) const WORD_BITS: u32 = 62;
+pub(crate) const MAX_WORD: u64 = (1 << WORD_BITS) - 1;
+
+/// A limiter's life begins this long before it is built, for manual clocks that are set back.
+pub(crate) const LEAD: Ticks = 366 * DAY;
+/// Time stops here, just over ten years after the limiter was built.
+pub(crate) const END_OF_LIFE: Ticks = LEAD + 3_660 * DAY;
+/// The longest period, and the longest time that a burst may take to refill.
+pub(crate) const MAX_SPAN: Ticks = 7 * 366 * DAY;
+
+const _: () = assert!(END_OF_LIFE + MAX_SPAN + DAY < MAX_WORD);
+
+/// Saturates.
+pub(crate) fn ticks(duration: Duration) -> Ticks {
+    Ticks::try_from(duration.as_nanos() * u128::from(TICKS_PER_NANO)).unwrap_or(Ticks::MAX)
+}
+
+/// Rounds up, so that a wait is never too short.
+#[inline]
+pub(crate) fn nanos(ticks: Ticks) -> u64 {
+    ticks.div_ceil(TICKS_PER_NANO)
+}
+
+#[inline]
+pub(crate) fn duration(ticks: Ticks) -> Duration {
+    Duration::from_nanos(nanos(ticks))
+}
