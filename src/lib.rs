@@ -67,6 +67,8 @@ mod decision;
 mod error;
 pub mod key;
 mod limiter;
+#[cfg(feature = "observe")]
+pub mod observe;
 mod quota;
 mod rate;
 mod raw;

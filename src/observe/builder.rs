@@ -1,0 +1,128 @@
+//! An observer's settings.
+
+use std::time::Duration;
+
+use super::clients::{Clients, Settings};
+use super::{Observer, nanos};
+use crate::{Clock, Error};
+
+const MOST_CLIENTS: usize = 10_000_000;
+const SHORTEST_SPAN: Duration = Duration::from_millis(1);
+const LONGEST_SPAN: Duration = Duration::from_secs(366 * 86_400);
+
+/// Sets up an [`Observer`]; made by [`Observer::builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ObserverBuilder {
+    name: Option<String>,
+    clock: Option<Clock>,
+    seed: Option<u64>,
+    clients: usize,
+    top: usize,
+    window: Duration,
+    spike_interval: Duration,
+    spike_minimum: u32,
+}
+
+impl ObserverBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            name: None,
+            clock: None,
+            seed: None,
+            clients: 0,
+            top: 20,
+            window: Duration::from_secs(600),
+            spike_interval: Duration::from_secs(10),
+            spike_minimum: 20,
+        }
+    }
+
+    /// Marks metrics and log events with `observer = name`. Observers that export to one recorder
+    /// need different names.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// The clock for windows, spells and events; by default the system's. Use the limiters' own.
+    pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
+        self.clock = Some(clock.into());
+        self
+    }
+
+    /// Fixes the seed of the [client ids](super::ClientId), for repeatable tests.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Follows about this many recent clients, up to 10,000,000, at under 400 bytes each.
+    ///
+    /// This turns on the most-throttled clients, the time throttled and spikes. The default, 0,
+    /// follows none. Choose the number of clients that are active in two windows; with fewer, the
+    /// heaviest are still found, within [wider bounds](super::ThrottledClient).
+    pub fn clients(mut self, clients: usize) -> Self {
+        self.clients = clients;
+        self
+    }
+
+    /// The most clients that a snapshot lists; 20 by default.
+    pub fn top(mut self, top: usize) -> Self {
+        self.top = top;
+        self
+    }
+
+    /// Clients are ranked over the present window and the one before. Windows start at multiples
+    /// of this since the Unix epoch; 10 minutes by default.
+    pub fn window(mut self, window: Duration) -> Self {
+        self.window = window;
+        self
+    }
+
+    /// The span over which a client's rate is compared with its average; 10 seconds by default.
+    pub fn spike_interval(mut self, interval: Duration) -> Self {
+        self.spike_interval = interval;
+        self
+    }
+
+    /// The fewest requests in one interval that can be a spike; 20 by default, so that a quiet
+    /// client's third request is no news.
+    pub fn spike_minimum(mut self, requests: u32) -> Self {
+        self.spike_minimum = requests;
+        self
+    }
+
+    /// Allocates the memory for following clients.
+    ///
+    /// # Errors
+    ///
+    /// If there are too many clients, or the window or interval is not from 1 ms to 366 days.
+    pub fn build(self) -> Result<Observer, Error> {
+        if self.clients > MOST_CLIENTS {
+            return Err(Error::new(format!(
+                "an observer's clients must be from 0 to {MOST_CLIENTS}, not {}",
+                self.clients
+            )));
+        }
+        let settings = Settings {
+            top: self.top,
+            window: span("window", self.window)?,
+            spike_interval: span("spike_interval", self.spike_interval)?,
+            spike_minimum: self.spike_minimum,
+        };
+        let clients =
+            (self.clients > 0).then(|| Clients::new(self.clients, settings)).transpose()?;
+        Ok(Observer::assemble(self.name, self.clock.unwrap_or_default(), self.seed, clients))
+    }
+}
+
+fn span(setting: &str, span: Duration) -> Result<u64, Error> {
+    if (SHORTEST_SPAN..=LONGEST_SPAN).contains(&span) {
+        Ok(nanos(span))
+    } else {
+        Err(Error::new(format!(
+            "an observer's {setting} must be from 1 ms to 366 days, not {span:?}"
+        )))
+    }
+}

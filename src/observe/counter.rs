@@ -1,0 +1,217 @@
+//! Exact counts of decisions, with a cache line for each thread.
+//!
+//! Each thread draws a number the first time it records, and no number is drawn twice. Thread `n`
+//! is thus the only writer, ever, of owned lane `n`, and needs no read-modify-write. Threads
+//! numbered past the last owned lane add atomically to the shared lanes. A count is the sum over
+//! all lanes. Every access is Relaxed: a count publishes nothing but itself.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+
+use crate::sync::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use crate::{Decision, Limiter, Outcome};
+
+const UNNUMBERED: usize = usize::MAX;
+
+static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    // Constant and without a destructor, so its first use neither allocates nor locks.
+    static THREAD_NUMBER: Cell<usize> = const { Cell::new(UNNUMBERED) };
+}
+
+/// The one thing that each request is counted as.
+#[derive(Clone, Copy)]
+enum Kind {
+    Allowed,
+    Limited,
+    CostTooLarge,
+    TableFull,
+    Untracked,
+    LockedOut,
+    Unavailable,
+    ShadowDenied,
+    Blocked,
+}
+
+const KINDS: usize = Kind::Blocked as usize + 1;
+
+impl Kind {
+    #[inline]
+    fn of(decision: &Decision) -> Self {
+        match decision.outcome() {
+            Outcome::Allowed => Self::Allowed,
+            Outcome::Limited => Self::Limited,
+            Outcome::CostTooLarge => Self::CostTooLarge,
+            Outcome::TableFull => Self::TableFull,
+            Outcome::Untracked => Self::Untracked,
+            Outcome::LockedOut => Self::LockedOut,
+            Outcome::Unavailable => Self::Unavailable,
+        }
+    }
+}
+
+type Lane = CachePadded<[AtomicU64; KINDS]>;
+
+/// The storage behind every [`Counter`] of one name.
+#[derive(Clone)]
+pub(super) struct Lanes {
+    owned: Arc<[Lane]>,
+    shared: Arc<[Lane]>,
+}
+
+impl Lanes {
+    /// Twice the CPUs covers a runtime's workers and as many other threads again.
+    pub(super) fn count_for_this_machine() -> usize {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        (2 * cpus).clamp(16, 256).next_power_of_two()
+    }
+
+    pub(super) fn new(count: usize) -> Self {
+        debug_assert!(count.is_power_of_two());
+        let lanes = |count| (0..count).map(|_| Lane::default()).collect();
+        Self { owned: lanes(count), shared: lanes(count / 2) }
+    }
+
+    pub(super) fn has_counters(&self) -> bool {
+        Arc::strong_count(&self.owned) > 1
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        size_of_val(&*self.owned) + size_of_val(&*self.shared)
+    }
+
+    #[inline]
+    fn add(&self, kind: Kind) {
+        match self.owned.get(THREAD_NUMBER.get()) {
+            Some(lane) => {
+                let count = &lane[kind as usize];
+                count.store(count.load(Relaxed) + 1, Relaxed);
+            }
+            None => self.add_shared(kind),
+        }
+    }
+
+    #[cold]
+    fn add_shared(&self, kind: Kind) {
+        if THREAD_NUMBER.get() == UNNUMBERED {
+            // The numbers stop short of wrapping, which would give a lane a second owner.
+            let drawn = THREADS_SEEN
+                .fetch_update(Relaxed, Relaxed, |seen| (seen < UNNUMBERED - 1).then_some(seen + 1));
+            let (Ok(number) | Err(number)) = drawn;
+            THREAD_NUMBER.set(number);
+        }
+        let lane = &self.shared[THREAD_NUMBER.get() & (self.shared.len() - 1)];
+        lane[kind as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn counts(&self) -> Counts {
+        let mut sums = [0; KINDS];
+        for lane in self.owned.iter().chain(&*self.shared) {
+            for (sum, count) in sums.iter_mut().zip(lane.iter()) {
+                *sum += count.load(Relaxed);
+            }
+        }
+        let sum = |kind: Kind| sums[kind as usize];
+        let allowed = sum(Kind::Allowed) + sum(Kind::Untracked) + sum(Kind::ShadowDenied);
+        Counts {
+            allowed,
+            denied: sums.iter().sum::<u64>() - allowed,
+            untracked: sum(Kind::Untracked),
+            shadow_denied: sum(Kind::ShadowDenied),
+            limited: sum(Kind::Limited),
+            cost_too_large: sum(Kind::CostTooLarge),
+            table_full: sum(Kind::TableFull),
+            locked_out: sum(Kind::LockedOut),
+            unavailable: sum(Kind::Unavailable),
+            blocked: sum(Kind::Blocked),
+        }
+    }
+}
+
+/// Counts the decisions of one limit, tier or route.
+///
+/// Get it once from [`Observer::limit`](super::Observer::limit), [`tier`](super::Observer::tier)
+/// or [`route`](super::Observer::route) and keep it. Clones add to the same counts. Recording
+/// never allocates or waits, and loses nothing.
+#[derive(Clone)]
+pub struct Counter {
+    lanes: Lanes,
+    /// The registry reports this limiter's occupancy for as long as a counter holds it.
+    _table: Option<Arc<Limiter>>,
+}
+
+impl Counter {
+    pub(super) fn new(lanes: Lanes, table: Option<Arc<Limiter>>) -> Self {
+        Self { lanes, _table: table }
+    }
+
+    /// Counts one request by its outcome.
+    #[inline]
+    pub fn record(&self, decision: &Decision) {
+        self.lanes.add(Kind::of(decision));
+    }
+
+    /// Counts a decision that is not enforced: a denial counts as
+    /// [`shadow_denied`](Counts::shadow_denied), and so as allowed.
+    #[inline]
+    pub fn record_shadow(&self, decision: &Decision) {
+        if decision.is_allowed() {
+            self.record(decision);
+        } else {
+            self.lanes.add(Kind::ShadowDenied);
+        }
+    }
+
+    /// Counts a request that passed with no limit asked, as in an unlimited tier.
+    #[inline]
+    pub fn record_allowed(&self) {
+        self.lanes.add(Kind::Allowed);
+    }
+
+    /// Counts a request that a deny list refused.
+    #[inline]
+    pub fn record_blocked(&self) {
+        self.lanes.add(Kind::Blocked);
+    }
+
+    /// The counts so far. Unlike a snapshot, this scans no table.
+    pub fn counts(&self) -> Counts {
+        self.lanes.counts()
+    }
+}
+
+impl fmt::Debug for Counter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Counter").field(&self.counts()).finish()
+    }
+}
+
+/// Exact numbers of requests, whatever their cost. They only grow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// All that passed.
+    pub allowed: u64,
+    /// All that were refused.
+    pub denied: u64,
+    /// Of `allowed`: admitted by a full table, as [`Outcome::Untracked`].
+    pub untracked: u64,
+    /// Of `allowed`: would have been denied, had the limit been enforced.
+    pub shadow_denied: u64,
+    /// Of `denied`: [`Outcome::Limited`].
+    pub limited: u64,
+    /// Of `denied`: [`Outcome::CostTooLarge`].
+    pub cost_too_large: u64,
+    /// Of `denied`: [`Outcome::TableFull`].
+    pub table_full: u64,
+    /// Of `denied`: [`Outcome::LockedOut`].
+    pub locked_out: u64,
+    /// Of `denied`: [`Outcome::Unavailable`].
+    pub unavailable: u64,
+    /// Of `denied`: refused by a deny list.
+    pub blocked: u64,
+}

@@ -1,0 +1,67 @@
+//! Counters, the most-throttled clients and events, in fixed memory.
+//!
+//! A limiter knows nothing of its [`Observer`], so without one nothing is paid. With one, you (or
+//! a policy) hand it each decision. Recording never allocates and never waits for another thread.
+//!
+//! ```
+//! use ratecell::observe::{Client, Observer};
+//! use ratecell::{Limiter, Quota};
+//!
+//! let limiter = Limiter::new(Quota::per_hour(2), 1_000)?;
+//! let observer = Observer::builder().clients(1_000).build()?;
+//! let logins = observer.limit("login", &limiter);
+//!
+//! for user in ["ada", "ada", "bob", "ada", "ada"] {
+//!     let decision = limiter.check(user);
+//!     logins.record(&decision);
+//!     observer.record_client(Client::named(&user), &decision);
+//! }
+//!
+//! let snapshot = observer.snapshot();
+//! let counts = snapshot.limit("login").unwrap();
+//! assert_eq!((counts.allowed, counts.denied), (3, 2));
+//! assert_eq!(snapshot.most_throttled[0].label, "ada");
+//! assert_eq!(snapshot.most_throttled[0].rejection_rate(), 0.5);
+//! # Ok::<(), ratecell::Error>(())
+//! ```
+//!
+//! [`Counts`] and the number of bans are exact. Figures about single clients are estimates, and
+//! each states its bounds: see [`ThrottledClient`], [`Histogram`] and [`EventKind::Spike`].
+//!
+//! With the feature `metrics`, `Observer::export_metrics` feeds Prometheus or any other recorder.
+//! With `tracing`, `Observer::trace_events` logs a bounded report. `Observer::report_every` does
+//! both on a timer.
+
+mod builder;
+mod client;
+mod clients;
+mod counter;
+mod events;
+#[cfg(feature = "metrics")]
+mod export;
+mod histogram;
+mod no_wait;
+mod observer;
+mod registry;
+#[cfg(any(feature = "metrics", feature = "tracing"))]
+mod reporter;
+mod snapshot;
+#[cfg(feature = "tracing")]
+mod trace;
+
+use std::time::Duration;
+
+pub use builder::ObserverBuilder;
+pub use client::{Client, ClientId};
+pub use counter::{Counter, Counts};
+pub use events::{Event, EventKind};
+pub use histogram::{Bucket, Histogram};
+pub use observer::Observer;
+#[cfg(any(feature = "metrics", feature = "tracing"))]
+pub use reporter::Reporter;
+pub use snapshot::{Occupancy, Series, Snapshot, ThrottledClient};
+
+/// Times and spans are kept as nanoseconds; times count from the Unix epoch.
+fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}

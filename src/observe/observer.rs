@@ -1,0 +1,171 @@
+//! The handle that ties counters, clients and events together.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::clients::Clients;
+use super::counter::Lanes;
+use super::events::EventRing;
+use super::registry::Registry;
+use super::{Client, ClientId, Counter, EventKind, ObserverBuilder, Snapshot, nanos};
+use crate::key::KeyHasher;
+use crate::{Clock, Decision, Limiter};
+
+/// Collects what limiters decide. Clones share everything; see the [module](super) for an example.
+#[derive(Clone)]
+pub struct Observer(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) name: Option<String>,
+    pub(super) clock: Clock,
+    hasher: KeyHasher,
+    pub(super) limits: Registry,
+    tiers: Registry,
+    routes: Registry,
+    pub(super) clients: Option<Clients>,
+    pub(super) bans: EventRing,
+    #[cfg(feature = "tracing")]
+    pub(super) traced: std::sync::Mutex<super::trace::Traced>,
+}
+
+impl Observer {
+    /// An observer of counts, tables and bans, which follows no clients.
+    pub fn new() -> Self {
+        Self::assemble(None, Clock::default(), None, None)
+    }
+
+    /// Starts an observer that can also [follow clients](ObserverBuilder::clients).
+    pub fn builder() -> ObserverBuilder {
+        ObserverBuilder::new()
+    }
+
+    pub(super) fn assemble(
+        name: Option<String>,
+        clock: Clock,
+        seed: Option<u64>,
+        clients: Option<Clients>,
+    ) -> Self {
+        let lanes = Lanes::count_for_this_machine();
+        Self(Arc::new(Shared {
+            name,
+            clock,
+            hasher: KeyHasher::new(seed),
+            limits: Registry::new(lanes),
+            tiers: Registry::new(lanes),
+            routes: Registry::new(lanes),
+            clients,
+            bans: EventRing::new(),
+            #[cfg(feature = "tracing")]
+            traced: Default::default(),
+        }))
+    }
+
+    /// The counter of the limit `name`. While it lives, snapshots also show how full `limiter` is.
+    ///
+    /// This locks and allocates, so call it at set-up and keep the counter. The same name always
+    /// gives the same counts, which is how they survive a reload; the table shown is the newest
+    /// that still has a counter. Past 1,024 names, those with no counter left are dropped.
+    ///
+    /// Names become metric labels: never take one from a request.
+    pub fn limit(&self, name: &str, limiter: &Limiter) -> Counter {
+        self.0.limits.counter(name, Some(limiter))
+    }
+
+    /// As [`limit`](Self::limit), for a limit with no table here: a global one, or one in Redis.
+    pub fn limit_without_table(&self, name: &str) -> Counter {
+        self.0.limits.counter(name, None)
+    }
+
+    /// The counter of the tier `name`. Names work as for [`limit`](Self::limit).
+    pub fn tier(&self, name: &str) -> Counter {
+        self.0.tiers.counter(name, None)
+    }
+
+    /// The counter of the route `name`. Names work as for [`limit`](Self::limit).
+    pub fn route(&self, name: &str) -> Counter {
+        self.0.routes.counter(name, None)
+    }
+
+    /// Credits a request to its client. Call it once a request, with the decision enforced.
+    ///
+    /// A decision that [began a lockout](Decision::began_lockout) raises a ban event. Beyond that,
+    /// it does nothing unless the observer [follows clients](ObserverBuilder::clients). It never
+    /// waits, and never allocates unless the client's `Display` does.
+    #[inline]
+    pub fn record_client(&self, client: Client<'_>, decision: &Decision) {
+        if decision.began_lockout() {
+            self.record_ban(client, decision.retry_after().unwrap_or(decision.reset_after()));
+        }
+        if let Some(clients) = &self.0.clients {
+            clients.record(self.client_id(client), client, decision, self.now());
+        }
+    }
+
+    /// Raises the event for a ban that no decision given to
+    /// [`record_client`](Self::record_client) shows.
+    #[cold]
+    pub fn record_ban(&self, client: Client<'_>, duration: Duration) {
+        let kind = EventKind::Ban { duration };
+        self.0.bans.push(self.now(), self.client_id(client), client.label(), kind);
+    }
+
+    /// Whether it was built to [follow clients](ObserverBuilder::clients).
+    #[inline]
+    pub fn follows_clients(&self) -> bool {
+        self.0.clients.is_some()
+    }
+
+    /// The id under which this observer reports `client`.
+    pub fn client_id(&self, client: Client<'_>) -> ClientId {
+        client.id(&self.0.hasher)
+    }
+
+    /// Reads everything. It scans each limit's table and the clients, so call it every few
+    /// seconds at most and not on a request's path. No check waits for it.
+    pub fn snapshot(&self) -> Snapshot {
+        let shared = &*self.0;
+        let (bans, events) = shared.bans.read(0);
+        let mut snapshot = Snapshot {
+            at: shared.clock.unix_time(),
+            limits: shared.limits.series(),
+            tiers: shared.tiers.series(),
+            routes: shared.routes.series(),
+            tables: shared.limits.occupancy(),
+            bans,
+            events,
+            ..Snapshot::default()
+        };
+        if let Some(clients) = &shared.clients {
+            clients.report(nanos(snapshot.at), &mut snapshot);
+        }
+        snapshot.events.sort_by_key(|event| event.at);
+        snapshot
+    }
+
+    /// The memory that it holds. This grows with the names registered, and never with traffic.
+    pub fn memory_bytes(&self) -> usize {
+        let Shared { limits, tiers, routes, clients, .. } = &*self.0;
+        let counters = limits.memory_bytes() + tiers.memory_bytes() + routes.memory_bytes();
+        size_of::<Shared>() + counters + clients.as_ref().map_or(0, Clients::memory_bytes)
+    }
+
+    fn now(&self) -> u64 {
+        nanos(self.0.clock.unix_time())
+    }
+}
+
+impl Default for Observer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Observer")
+            .field("name", &self.0.name)
+            .field("follows_clients", &self.follows_clients())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,88 @@
+//! Counters by name. Only set-up and readers come here, never a check.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use super::counter::{Counter, Lanes};
+use super::snapshot::{Occupancy, Series};
+use crate::Limiter;
+
+/// Below this many names none is dropped, so that a limit which a reload removes and a rollback
+/// restores keeps its counts.
+const NAMES_ALWAYS_KEPT: usize = 1024;
+
+pub(super) struct Registry {
+    lanes: usize,
+    names: Mutex<Names>,
+}
+
+struct Names {
+    entries: BTreeMap<String, Entry>,
+    /// The size at which the names that have no counter left are dropped.
+    prune_at: usize,
+}
+
+struct Entry {
+    lanes: Lanes,
+    /// Oldest first. A failed reload drops its counters, which uncovers the table before.
+    tables: Vec<Weak<Limiter>>,
+}
+
+impl Registry {
+    pub(super) fn new(lanes: usize) -> Self {
+        let names = Names { entries: BTreeMap::new(), prune_at: NAMES_ALWAYS_KEPT };
+        Self { lanes, names: Mutex::new(names) }
+    }
+
+    fn names(&self) -> MutexGuard<'_, Names> {
+        self.names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn counter(&self, name: &str, limiter: Option<&Limiter>) -> Counter {
+        let mut names = self.names();
+        if names.entries.len() >= names.prune_at && !names.entries.contains_key(name) {
+            names.entries.retain(|_, entry| entry.lanes.has_counters());
+            names.prune_at = NAMES_ALWAYS_KEPT.max(2 * names.entries.len());
+        }
+        let entry = names
+            .entries
+            .entry(name.to_owned())
+            .or_insert_with(|| Entry { lanes: Lanes::new(self.lanes), tables: Vec::new() });
+        let table = limiter.cloned().map(Arc::new);
+        entry.tables.retain(|table| table.strong_count() > 0);
+        entry.tables.extend(table.as_ref().map(Arc::downgrade));
+        Counter::new(entry.lanes.clone(), table)
+    }
+
+    pub(super) fn series(&self) -> Vec<Series> {
+        let names = self.names();
+        let entries = names.entries.iter();
+        entries
+            .map(|(name, entry)| Series { name: name.clone(), counts: entry.lanes.counts() })
+            .collect()
+    }
+
+    pub(super) fn occupancy(&self) -> Vec<Occupancy> {
+        // Collected first, so that a reload does not wait for the scans.
+        let tables: Vec<(String, Arc<Limiter>)> = (self.names().entries.iter())
+            .filter_map(|(name, entry)| {
+                Some((name.clone(), entry.tables.iter().rev().find_map(Weak::upgrade)?))
+            })
+            .collect();
+        let measure = |(name, limiter): (String, Arc<Limiter>)| Occupancy {
+            name,
+            keys_in_debt: limiter.keys_in_debt(),
+            capacity: limiter.capacity(),
+            memory_bytes: limiter.memory_bytes(),
+        };
+        tables.into_iter().map(measure).collect()
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        let names = self.names();
+        let entries = names.entries.iter();
+        entries
+            .map(|(name, entry)| name.len() + size_of::<Entry>() + entry.lanes.memory_bytes())
+            .sum()
+    }
+}

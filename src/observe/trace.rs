@@ -1,0 +1,121 @@
+//! Logs through `tracing`. A check never runs a subscriber: a report sums up the time since the last.
+
+use std::collections::BTreeMap;
+use std::sync::PoisonError;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::events::EventRing;
+use super::{Counts, Event, EventKind, Observer, Series, Snapshot, ThrottledClient, nanos};
+
+const TARGET: &str = "ratecell";
+const SHORTEST_GAP: Duration = Duration::from_secs(1);
+const CLIENTS_LOGGED: usize = 5;
+
+/// What the last report covered.
+#[derive(Default)]
+pub(super) struct Traced {
+    at: Option<Duration>,
+    limits: BTreeMap<String, Counts>,
+    spikes: u64,
+    bans: u64,
+}
+
+impl Observer {
+    /// Logs what happened since the last report, under the `tracing` target `ratecell`.
+    ///
+    /// A report has at most two events for each limit (its denials, and a full table), the five
+    /// most-throttled clients, 32 spikes, 32 bans and one count of the spikes and bans left out. A
+    /// quiet time logs nothing. A call within a second of the last report leaves everything to a
+    /// later one, so neither a flood nor the caller can multiply the events.
+    pub fn trace_events(&self) {
+        self.trace_after(SHORTEST_GAP);
+    }
+
+    pub(super) fn trace_after(&self, gap: Duration) {
+        let shared = &*self.0;
+        let observer = shared.name.as_deref();
+        let mut traced = shared.traced.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = shared.clock.unix_time();
+        if traced.at.is_some_and(|at| now.abs_diff(at) < gap) {
+            return;
+        }
+        let last_report = traced.at.replace(now);
+
+        let limits = shared.limits.series();
+        for limit in &limits {
+            log_limit(observer, limit, traced.limits.get(&limit.name).copied().unwrap_or_default());
+        }
+        traced.limits = limits.into_iter().map(|limit| (limit.name, limit.counts)).collect();
+
+        let mut spikes = 0;
+        if let Some(clients) = &shared.clients {
+            let mut snapshot = Snapshot::default();
+            clients.report(nanos(now), &mut snapshot);
+            (snapshot.most_throttled.iter())
+                .filter(|client| Some(client.last_denied_at) > last_report)
+                .take(CLIENTS_LOGGED)
+                .for_each(|client| log_client(observer, client));
+            spikes = log_events(observer, clients.spikes(), &mut traced.spikes);
+        }
+        let bans = log_events(observer, &shared.bans, &mut traced.bans);
+        if spikes + bans > 0 {
+            warn!(target: TARGET, observer, spikes, bans, "more events than a report holds");
+        }
+    }
+}
+
+fn log_limit(observer: Option<&str>, series: &Series, before: Counts) {
+    let limit = series.name.as_str();
+    // Saturating, as a name that was dropped and registered again starts from zero.
+    let growth = |count: fn(&Counts) -> u64| count(&series.counts).saturating_sub(count(&before));
+    let (denied, shadow_denied) = (growth(|c| c.denied), growth(|c| c.shadow_denied));
+    if denied + shadow_denied > 0 {
+        let allowed = growth(|c| c.allowed);
+        info!(target: TARGET, observer, limit, allowed, denied, shadow_denied, "requests over the limit");
+    }
+    let (table_full, untracked) = (growth(|c| c.table_full), growth(|c| c.untracked));
+    if table_full + untracked > 0 {
+        warn!(target: TARGET, observer, limit, table_full, untracked, "table full; raise its capacity");
+    }
+}
+
+fn log_client(observer: Option<&str>, client: &ThrottledClient) {
+    info!(
+        target: TARGET,
+        observer,
+        client = client.label.as_str(),
+        id = %client.id,
+        denied = client.denied,
+        rejection_rate = client.rejection_rate(),
+        "client throttled"
+    );
+}
+
+/// Logs the events after the first `reported`, and returns how many of them were no longer kept.
+fn log_events(observer: Option<&str>, ring: &EventRing, reported: &mut u64) -> u64 {
+    let (total, events) = ring.read(*reported);
+    let left_out = total - *reported - events.len() as u64;
+    *reported = total;
+    for Event { label, id, kind, .. } in events {
+        let client = label.as_str();
+        match kind {
+            EventKind::Spike { requests, within, average_per_second } => warn!(
+                target: TARGET,
+                observer,
+                client,
+                %id,
+                requests,
+                within_seconds = within.as_secs_f64(),
+                average_per_second,
+                "client at over twice its average rate"
+            ),
+            EventKind::Ban { duration } => {
+                let seconds = duration.as_secs_f64();
+                warn!(target: TARGET, observer, client, %id, seconds, "client banned");
+            }
+        }
+    }
+    left_out
+}
