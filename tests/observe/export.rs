@@ -1,0 +1,94 @@
+use metrics_exporter_prometheus::PrometheusBuilder;
+use ratecell::Quota;
+use ratecell::observe::Observer;
+
+use crate::{Rig, millis, secs};
+
+fn scrape(observers: &[&Observer]) -> String {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || observers.iter().for_each(|o| o.export_metrics()));
+    recorder.handle().render()
+}
+
+#[track_caller]
+fn assert_has(page: &str, lines: &[&str]) {
+    for line in lines {
+        assert!(page.lines().any(|l| l == *line), "no line {line} in\n{page}");
+    }
+}
+
+#[test]
+fn prometheus_gets_every_figure_and_a_second_export_doubles_none() {
+    let rig = Rig::banning(Observer::builder().clients(100));
+    rig.send("ada", 10);
+    rig.send("bob", 2);
+    rig.clock.advance(secs(70));
+    rig.send("cyd", 1);
+    rig.observer.tier("free").record_shadow(&rig.limiter.check("cyd"));
+    rig.observer.route("/login").record_blocked();
+
+    assert_has(
+        &scrape(&[&rig.observer, &rig.observer]),
+        &[
+            "# TYPE ratecell_limit_requests_total counter",
+            r#"ratecell_limit_requests_total{limit="api",decision="allowed",outcome="allowed"} 3"#,
+            r#"ratecell_limit_requests_total{limit="api",decision="denied",outcome="limited"} 4"#,
+            r#"ratecell_limit_requests_total{limit="api",decision="denied",outcome="locked_out"} 6"#,
+            r#"ratecell_limit_requests_total{limit="api",decision="denied",outcome="table_full"} 0"#,
+            r#"ratecell_tier_requests_total{tier="free",decision="allowed",outcome="allowed"} 0"#,
+            r#"ratecell_tier_requests_total{tier="free",decision="allowed",outcome="shadow_denied"} 1"#,
+            r#"ratecell_route_requests_total{route="/login",decision="denied",outcome="blocked"} 1"#,
+            r#"ratecell_table_keys{limit="api"} 1"#,
+            r#"ratecell_table_capacity{limit="api"} 10000"#,
+            "ratecell_bans_total 1",
+            "ratecell_spikes_total 0",
+            "ratecell_throttled_clients 1",
+            r#"ratecell_throttled_seconds_bucket{le="30"} 0"#,
+            r#"ratecell_throttled_seconds_bucket{le="60"} 1"#,
+            r#"ratecell_throttled_seconds_bucket{le="+Inf"} 1"#,
+            "ratecell_throttled_seconds_count 1",
+            "ratecell_throttled_seconds_sum 60",
+        ],
+    );
+}
+
+#[test]
+fn clients_add_no_series_and_appear_in_none() {
+    let rig = Rig::banning(Observer::builder().clients(100));
+    let lines_before = scrape(&[&rig.observer]).lines().count();
+    (0..500).for_each(|client| rig.send(&format!("visitor{client}"), 5));
+    let page = scrape(&[&rig.observer]);
+    assert_has(&page, &["ratecell_bans_total 500"]);
+    assert_eq!(page.lines().count(), lines_before);
+    assert!(!page.contains("visitor"));
+}
+
+#[test]
+fn a_name_stays_text_in_a_label() {
+    let observer = Observer::new();
+    observer.tier("a\"} 1\nforged 2\\").record_allowed();
+    let line = r#"ratecell_tier_requests_total{tier="a\"} 1\nforged 2\\",decision="allowed",outcome="allowed"} 1"#;
+    assert_has(&scrape(&[&observer]), &[line]);
+}
+
+#[test]
+fn named_observers_share_a_recorder() {
+    let [edge, inner] = ["edge", "inner"].map(|name| Rig::banning(Observer::builder().name(name)));
+    edge.send("ada", 5);
+    let lines =
+        [r#"ratecell_bans_total{observer="edge"} 1"#, r#"ratecell_bans_total{observer="inner"} 0"#];
+    assert_has(&scrape(&[&edge.observer, &inner.observer]), &lines);
+}
+
+#[test]
+fn a_reporter_exports_once_more_as_it_stops() {
+    let prometheus = PrometheusBuilder::new().install_recorder().unwrap();
+    let rig = Rig::new(Quota::per_minute(1));
+    let error = rig.observer.report_every(millis(999)).unwrap_err();
+    assert!(error.to_string().contains("at least 1 s"), "{error}");
+
+    let reporter = rig.observer.report_every(secs(3_600)).unwrap();
+    rig.send("ada", 1);
+    drop(reporter);
+    assert_has(&prometheus.render(), &[r#"ratecell_table_keys{limit="api"} 1"#]);
+}
