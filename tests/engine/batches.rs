@@ -1,0 +1,66 @@
+//! Many keys in one call, and one reading of the clock for many calls.
+
+use ratecell::Algorithm;
+
+use crate::support::*;
+
+#[test]
+fn a_batch_decides_as_single_checks_would_in_order() {
+    for kind in Kind::all() {
+        let (batched, single) = (Rig::new(kind, "8/s"), Rig::new(kind, "8/s"));
+        for (round, length) in (0..70).chain([1_000]).enumerate() {
+            let now = millis(170 * round as u64);
+            let requests: Vec<(u64, u64)> = (0..length).map(|n| (n * n % 11, n * 7 % 10)).collect();
+            let mut decided = Vec::new();
+            batched.at(now).check_batch_n(requests.iter().copied(), |index, decision| {
+                decided.push((index, figures(decision)));
+            });
+            single.at(now);
+            let expected = requests.iter().map(|&(key, cost)| figures(single.check_n(key, cost)));
+            assert_eq!(decided, expected.enumerate().collect::<Vec<_>>(), "{kind:?}");
+        }
+    }
+}
+
+#[test]
+fn a_key_repeated_in_a_batch_has_one_budget() {
+    for kind in Kind::all() {
+        let rig = Rig::new(kind, "2/s");
+        let keys = ["a", "a", "b", "a", "b", "b"].map(String::from);
+        let mut allowed = Vec::new();
+        rig.check_batch(&keys, |_, decision| allowed.push(decision.is_allowed()));
+        assert_eq!(allowed, [true, true, true, false, true, false], "{kind:?}");
+        assert!(!rig.check("a").is_allowed());
+    }
+}
+
+#[test]
+fn a_slow_batch_is_not_denied_on_an_old_reading_of_the_clock() {
+    let rig = Rig::new(Algorithm::Gcra, "1/s");
+    rig.check_batch(["a"; 50], |index, decision| {
+        assert!(decision.is_allowed(), "request {index}");
+        rig.clock.advance(secs(1));
+    });
+}
+
+#[test]
+fn an_old_timestamp_does_not_backdate_a_new_key() {
+    for kind in Kind::all() {
+        let rig = Rig::new(kind, "4/s");
+        let old = rig.now();
+        assert!(rig.at(secs(100)).check_at("a", 4, old).is_allowed(), "{kind:?}");
+        assert!(!rig.check("a").is_allowed(), "{kind:?}");
+    }
+}
+
+#[test]
+fn an_old_timestamp_causes_no_false_denial() {
+    for kind in Kind::all() {
+        let rig = Rig::new(kind, "4/s");
+        let old = rig.now();
+        rig.at(secs(100));
+        assert_eq!(rig.flood("a", 2), 2);
+        let passed = (0..9).filter(|_| rig.check_at("a", 1, old).is_allowed()).count();
+        assert_eq!(passed, 2, "{kind:?}");
+    }
+}

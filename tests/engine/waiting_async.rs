@@ -1,0 +1,122 @@
+//! Async waiting. Futures are polled by hand, so that each wake-up is seen.
+
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt, stream};
+use ratecell::Algorithm::Gcra;
+use ratecell::{Limiter, Outcome};
+
+use crate::support::*;
+
+#[derive(Default)]
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+fn is_ready(future: Pin<&mut impl Future>) -> bool {
+    future.poll(&mut Context::from_waker(Waker::noop())).is_ready()
+}
+
+#[test]
+fn a_waiting_task_is_woken_at_its_turn() {
+    let rig = Rig::adjustable(Gcra, "1/s");
+    rig.drain("a");
+    let waiter = rig.waiter().unwrap();
+    let mut wait = pin!(waiter.wait_async("a", 1, secs(5)));
+    assert!(!is_ready(wait.as_mut()));
+
+    // The task has moved: only the newest waker counts.
+    let woken = Arc::new(Woken::default());
+    let waker = Waker::from(woken.clone());
+    rig.at(secs(1) - NANO);
+    assert!(wait.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    rig.at(secs(1));
+    assert!(woken.0.load(SeqCst));
+    assert!(matches!(wait.poll(&mut Context::from_waker(&waker)), Poll::Ready(Ok(_))));
+    assert!(!rig.check("a").is_allowed());
+}
+
+#[test]
+fn a_dropped_wait_gives_its_turn_to_the_next() {
+    let rig = Rig::adjustable(Gcra, "1/s burst 1");
+    rig.drain("a");
+    let waiter = rig.waiter().unwrap();
+    let mut first = Box::pin(waiter.wait_async("a", 1, Duration::MAX));
+    assert!(!is_ready(first.as_mut()));
+    rig.at(millis(500));
+    drop(first);
+    let mut second = pin!(waiter.wait_async("a", 1, Duration::MAX));
+    assert!(!is_ready(second.as_mut()));
+    rig.at(secs(1));
+    assert!(is_ready(second));
+}
+
+#[test]
+fn at_most_one_task_runs_a_second_whichever_is_cancelled() {
+    for cancelled in [0, 4, 9] {
+        let rig = Rig::adjustable(Gcra, "1/s burst 1");
+        rig.drain("a");
+        let waiter = rig.waiter().unwrap();
+        let join = || {
+            let mut wait = Box::pin(waiter.wait_async("a", 1, Duration::MAX));
+            assert!(!is_ready(wait.as_mut()));
+            wait
+        };
+        let mut line: Vec<_> = (0..10).map(|_| join()).collect();
+        drop(line.remove(cancelled));
+        line.push(join());
+        for second in 1..=11 {
+            rig.at(secs(second));
+            let waiting = line.len();
+            line.retain_mut(|wait| !is_ready(wait.as_mut()));
+            assert!(waiting - line.len() <= 1, "two ran at {second} s");
+        }
+        assert!(line.is_empty());
+    }
+}
+
+#[test]
+fn a_wait_past_the_deadline_is_refused_at_once() {
+    let rig = Rig::adjustable(Gcra, "1/s");
+    rig.drain("a");
+    let refused = rig.waiter().unwrap().wait_async("a", 1, millis(999)).now_or_never().unwrap();
+    assert_eq!(refused.unwrap_err().outcome(), Outcome::Limited);
+}
+
+#[test]
+fn a_paced_stream_yields_at_the_quota_and_loses_nothing_to_cancelling() {
+    let rig = Rig::adjustable(Gcra, "1/s burst 2");
+    let waiter = rig.waiter().unwrap();
+    let mut paced = pin!(waiter.pace_stream("a", stream::iter(0..5)));
+    let mut yielded = Vec::new();
+    for half_second in 0..=6 {
+        rig.at(millis(500 * half_second));
+        while let Some(Some(item)) = paced.next().now_or_never() {
+            yielded.push((item, half_second));
+        }
+    }
+    assert_eq!(yielded, [(0, 0), (1, 0), (2, 2), (3, 4), (4, 6)]);
+    assert!(rig.at(secs(4)).check("a").is_allowed(), "the end of the stream costs nothing");
+}
+
+#[tokio::test]
+async fn spawned_tasks_wait_on_the_system_clock() {
+    let limiter = Limiter::builder(quota("100/s burst 1"), 1).adjustable().build().unwrap();
+    let started = std::time::Instant::now();
+    let tasks = [(); 6].map(|()| {
+        let waiter = limiter.waiter().unwrap();
+        tokio::spawn(async move { waiter.wait_async("a", 1, secs(60)).await.is_ok() })
+    });
+    for task in tasks {
+        assert!(task.await.unwrap());
+    }
+    assert!(started.elapsed() >= millis(49), "{:?}", started.elapsed());
+}
