@@ -58,6 +58,7 @@
 //! | `observe`, `metrics`, `tracing` | module `observe`: counters, the most-throttled clients, and their export |
 //! | `policy`, `config` | module `policy`: tiers and rules, in code or from TOML |
 //! | `tower` | module `http`: middleware for axum, hyper and tonic |
+//! | `axum`, `tonic` | the same, and it finds the peer's address in that server's requests |
 //! | `redis` | module `redis`: one budget across processes |
 //! | `cli` | the `ratecell` command, which replays access logs |
 
@@ -65,10 +66,14 @@ mod algorithm;
 mod clock;
 mod decision;
 mod error;
+#[cfg(feature = "tower")]
+pub mod http;
 pub mod key;
 mod limiter;
 #[cfg(feature = "observe")]
 pub mod observe;
+#[cfg(feature = "policy")]
+pub mod policy;
 mod quota;
 mod rate;
 mod raw;

@@ -1,0 +1,114 @@
+//! A server that answers any path with 200 behind a rate limit, and serves `/metrics`.
+//!
+//! ```text
+//! cargo run --example gateway --features tower,config,metrics -- --quota 5/min
+//! curl -i http://127.0.0.1:8080/
+//! ```
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use clap::Parser;
+use metrics_exporter_prometheus::PrometheusBuilder;
+use ratecell::http::{Backend, RateLimitLayer, TrustedProxies};
+use ratecell::observe::Observer;
+use ratecell::policy::{Policy, PolicyConfig, Watcher};
+use ratecell::{Limiter, Quota};
+use tokio::net::TcpListener;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const CAPACITY: usize = 100_000;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Answers any path with 200, within a limit for each client address, and serves /metrics.
+#[derive(Parser)]
+struct Options {
+    /// Where to listen; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    listen: SocketAddr,
+
+    /// Each client's quota, such as "100/min" or "10/s burst 50"
+    #[arg(long, value_name = "Q", default_value = "100/min")]
+    quota: Quota,
+
+    /// A policy file in place of --quota; it is reloaded when it changes
+    #[arg(long, value_name = "FILE", conflicts_with = "quota")]
+    policy: Option<PathBuf>,
+
+    /// A proxy whose X-Forwarded-For is believed; may be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    trust_proxy: Vec<String>,
+
+    /// Serve without the layer, to measure what it costs
+    #[arg(long, conflicts_with_all = ["quota", "policy"])]
+    no_limit: bool,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match serve(Options::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("gateway: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(options: Options) -> Result<()> {
+    let observer = Observer::builder().clients(10_000).build()?;
+    let (backend, _watcher) = backend(&options, &observer).await?;
+    let mut layer = RateLimitLayer::builder(backend)
+        .trust_proxies(TrustedProxies::new(&options.trust_proxy)?)
+        // With ratecell's feature `axum`, the layer finds this by itself.
+        .peer_address(|request| Some(request.extensions.get::<ConnectInfo<SocketAddr>>()?.ip()));
+    if options.policy.is_none() {
+        layer = layer.observer(observer.clone());
+    }
+
+    let mut app = Router::new().fallback(async || "ok\n");
+    if !options.no_limit {
+        app = app.layer(layer.build()?);
+    }
+
+    // Added after the layer, so that a scrape is never limited. An export scans the tables, so it
+    // runs off the workers and one at a time.
+    let prometheus = PrometheusBuilder::new().install_recorder()?;
+    let turn = std::sync::Arc::new(tokio::sync::Mutex::new(()));
+    let metrics = async move || {
+        let turn = turn.lock_owned().await;
+        let export = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            observer.export_metrics();
+            ([(CONTENT_TYPE, "text/plain; version=0.0.4")], prometheus.render())
+        });
+        export.await.map_err(|_| axum::http::StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    let app = app.route("/metrics", get(metrics));
+
+    let listener = (TcpListener::bind(options.listen).await)
+        .map_err(|cause| format!("cannot listen on {}: {cause}", options.listen))?;
+    println!("listening on http://{}", listener.local_addr()?);
+    Ok(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?)
+}
+
+async fn backend(options: &Options, observer: &Observer) -> Result<(Backend, Option<Watcher>)> {
+    let Some(path) = &options.policy else {
+        return Ok((Limiter::new(options.quota, CAPACITY)?.into(), None));
+    };
+    let policy =
+        Policy::builder(PolicyConfig::from_file(path)?).observer(observer.clone()).build()?;
+    let watcher = policy.watch(path, POLL_INTERVAL, |result| match result {
+        Ok(()) => eprintln!("gateway: policy reloaded"),
+        Err(error) => eprintln!("gateway: the old policy stays: {error}"),
+    })?;
+    Ok((policy.into(), Some(watcher)))
+}

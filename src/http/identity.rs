@@ -1,0 +1,150 @@
+//! Whose request this is.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::AUTHORIZATION;
+use http::request::Parts;
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
+
+use super::{Cause, TrustedProxies};
+use crate::Error;
+use crate::policy::Client;
+
+pub(super) type Hook<T> = Box<dyn Fn(&Parts) -> T + Send + Sync>;
+
+/// A client, as your own code names it: text, bytes, a number or an address.
+///
+/// A number stands for its decimal digits, so `42` matches `"42"` in a policy file. An address is
+/// grouped as the peer's would be. Text is never taken for an address.
+#[derive(Clone)]
+pub struct ClientKey(Who<'static>);
+
+#[derive(Clone)]
+pub(super) enum Who<'a> {
+    Name(Cow<'a, [u8]>),
+    Address(IpAddr),
+}
+
+macro_rules! name_from {
+    ($($source:ty),+ => |$value:ident| $bytes:expr) => {$(
+        impl From<$source> for ClientKey {
+            fn from($value: $source) -> Self {
+                Self(Who::Name(Cow::Owned($bytes)))
+            }
+        }
+    )+};
+}
+
+name_from!(String, &str, &[u8] => |name| name.into());
+name_from!(Vec<u8> => |name| name);
+name_from!(HeaderValue, &HeaderValue => |value| value.as_bytes().into());
+name_from!(u32, u64, u128, usize, i32, i64 => |number| number.to_string().into());
+
+impl From<IpAddr> for ClientKey {
+    fn from(address: IpAddr) -> Self {
+        Self(Who::Address(address))
+    }
+}
+
+impl fmt::Debug for ClientKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Who::Name(name) => Client::name(name).fmt(f),
+            Who::Address(address) => address.fmt(f),
+        }
+    }
+}
+
+pub(super) enum KeySource {
+    Address,
+    Header(HeaderName),
+    Custom(Hook<Option<ClientKey>>),
+}
+
+pub(super) struct Identifier {
+    pub(super) source: KeySource,
+    pub(super) peer: Option<Hook<Option<IpAddr>>>,
+    pub(super) proxies: Option<TrustedProxies>,
+    pub(super) v4_bits: u8,
+    pub(super) v6_bits: u8,
+}
+
+impl Identifier {
+    pub(super) fn new() -> Self {
+        Self { source: KeySource::Address, peer: None, proxies: None, v4_bits: 32, v6_bits: 64 }
+    }
+
+    /// The client's address, after any trusted proxies.
+    #[inline]
+    pub(super) fn address(&self, request: &Parts) -> Option<IpAddr> {
+        let peer = match &self.peer {
+            Some(peer) => peer(request),
+            None => known_peer(&request.extensions),
+        }?;
+        Some(match &self.proxies {
+            Some(proxies) => proxies.client_address(peer, &request.headers),
+            None => peer,
+        })
+    }
+
+    /// The request's key or, if it has none, its address.
+    #[inline]
+    pub(super) fn who<'a>(&self, request: &'a Parts) -> Result<Who<'a>, Cause> {
+        let key = match &self.source {
+            KeySource::Address => None,
+            KeySource::Header(name) => {
+                header_key(&request.headers, name)?.map(|key| Who::Name(key.into()))
+            }
+            KeySource::Custom(key) => key(request).map(|key| key.0),
+        };
+        key.or_else(|| self.address(request).map(Who::Address)).ok_or(Cause::NoPeerAddress)
+    }
+
+    #[inline]
+    pub(super) fn client<'a>(&self, who: &'a Who<'_>) -> Client<'a> {
+        match who {
+            Who::Name(name) => Client::name(name),
+            Who::Address(address) => Client::grouped(*address, self.v4_bits, self.v6_bits),
+        }
+    }
+}
+
+#[inline]
+fn known_peer(extensions: &Extensions) -> Option<IpAddr> {
+    #[cfg(feature = "axum")]
+    if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
+        return Some(info.0.ip());
+    }
+    #[cfg(feature = "tonic")]
+    if let Some(info) = extensions.get::<tonic::transport::server::TcpConnectInfo>()
+        && let Some(peer) = info.remote_addr()
+    {
+        return Some(peer.ip());
+    }
+    extensions.get::<SocketAddr>().map(SocketAddr::ip)
+}
+
+/// A client must not get a second budget by spelling its key in another way that the service still
+/// accepts: a decoy line beside the real one, or `bearer` for `Bearer`.
+fn header_key<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a [u8]>, Cause> {
+    let mut keys = headers.get_all(name).into_iter().map(|value| {
+        let value = value.as_bytes().trim_ascii();
+        match value.iter().position(u8::is_ascii_whitespace) {
+            Some(scheme_end) if name == AUTHORIZATION => value[scheme_end..].trim_ascii(),
+            _ => value,
+        }
+    });
+    let key = keys.next();
+    if keys.any(|other| Some(other) != key) {
+        return Err(Cause::ConflictingKeys);
+    }
+    Ok(key.filter(|key| !key.is_empty()))
+}
+
+pub(super) fn header_name(name: &str) -> Result<HeaderName, Error> {
+    name.parse().map_err(|_| {
+        Error::new(format!("{name:?} is not a header's name; write one as \"x-api-key\""))
+    })
+}

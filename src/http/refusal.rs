@@ -1,0 +1,211 @@
+//! The response to a request that does not pass.
+
+use std::fmt;
+use std::time::Duration;
+
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
+
+use super::fields::{Stamp, number, seconds_up};
+use crate::{Decision, Outcome};
+
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+const GRPC_PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+
+pub(super) type Editor = Box<dyn Fn(&Refusal<'_>, &mut Response<Vec<u8>>) + Send + Sync>;
+
+/// Why a request was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    /// It is over a limit: 429.
+    Limited,
+    /// It costs more than a limit can ever hold: 429, with no `Retry-After`.
+    CostTooLarge,
+    /// Its client is banned or locked out: 429.
+    Banned,
+    /// A table is full, or the shared store is down: 503.
+    Unavailable,
+    /// Its address is on the deny list: 403.
+    Blocked,
+    /// It has the key header more than once, with different values: 400.
+    ConflictingKeys,
+    /// The server gave no peer address, and one was needed: 500.
+    NoPeerAddress,
+}
+
+impl Cause {
+    /// `decision` is a denial.
+    pub(super) fn of(decision: &Decision) -> Self {
+        match decision.outcome() {
+            Outcome::Limited => Self::Limited,
+            Outcome::CostTooLarge => Self::CostTooLarge,
+            Outcome::LockedOut => Self::Banned,
+            _ => Self::Unavailable,
+        }
+    }
+
+    /// The HTTP status and the gRPC one.
+    fn statuses(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::Limited | Self::CostTooLarge | Self::Banned => {
+                (StatusCode::TOO_MANY_REQUESTS, "8")
+            }
+            Self::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, "14"),
+            Self::Blocked => (StatusCode::FORBIDDEN, "7"),
+            Self::ConflictingKeys => (StatusCode::BAD_REQUEST, "3"),
+            Self::NoPeerAddress => (StatusCode::INTERNAL_SERVER_ERROR, "13"),
+        }
+    }
+
+    /// Printable ASCII without `"`, `\` or `%`, so that JSON and `grpc-message` take it as it is.
+    fn detail(self) -> &'static str {
+        match self {
+            Self::Limited => "Too many requests. Wait before sending more.",
+            Self::CostTooLarge => "This request costs more than the quota can ever hold.",
+            Self::Banned => "Temporarily banned after too many refused requests.",
+            Self::Unavailable => "The rate limiter cannot take this request at present.",
+            Self::Blocked => "Requests from this address are not accepted.",
+            Self::ConflictingKeys => "The header that identifies the client has several values.",
+            Self::NoPeerAddress => {
+                "The rate limiter got no peer address. With axum, enable ratecell's feature axum \
+                 and serve app.into_make_service_with_connect_info::<SocketAddr>(). With tonic, \
+                 enable the feature tonic. Otherwise insert the peer's SocketAddr into the \
+                 request's extensions, or set RateLimitBuilder::peer_address."
+            }
+        }
+    }
+}
+
+/// A refused request, as [`on_refusal`](super::RateLimitBuilder::on_refusal) sees it.
+pub struct Refusal<'a> {
+    pub(super) request: &'a Parts,
+    pub(super) cause: Cause,
+    pub(super) decision: Option<Decision>,
+    pub(super) retry_after: Option<Duration>,
+    pub(super) violated: &'a [&'a str],
+}
+
+impl<'a> Refusal<'a> {
+    /// One that no limit had a part in.
+    pub(super) fn outright(request: &'a Parts, cause: Cause) -> Self {
+        Self { request, cause, decision: None, retry_after: None, violated: &[] }
+    }
+
+    /// The request's method, target, headers and extensions.
+    pub fn request(&self) -> &Parts {
+        self.request
+    }
+
+    /// Why it was refused.
+    pub fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    /// The decision of the limit that binds, if a limit refused it.
+    pub fn decision(&self) -> Option<Decision> {
+        self.decision
+    }
+
+    /// How long the client should wait. `None` if waiting cannot help.
+    pub fn retry_after(&self) -> Option<Duration> {
+        // Nobody knows when a slot or the store will be back, but a retry can succeed.
+        self.retry_after.or((self.cause == Cause::Unavailable).then_some(Duration::from_secs(1)))
+    }
+
+    /// The names of the limits that refused it.
+    pub fn violated(&self) -> impl Iterator<Item = &str> {
+        self.violated.iter().copied()
+    }
+
+    pub(super) fn response(&self, stamp: Stamp, editor: Option<&Editor>) -> Response<Vec<u8>> {
+        let mut response = Response::new(Vec::new());
+        let headers = response.headers_mut();
+        stamp.write(headers);
+        if let Some(wait) = self.retry_after() {
+            headers.insert(RETRY_AFTER, number(seconds_up(wait).max(1)));
+        }
+        let (status, grpc_status) = self.cause.statuses();
+        if let Some(content_type) = grpc_content_type(self.request) {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+            headers.insert(GRPC_STATUS, HeaderValue::from_static(grpc_status));
+            headers.insert(GRPC_MESSAGE, HeaderValue::from_static(self.cause.detail()));
+            headers.insert(GRPC_PUSHBACK, self.pushback_millis().into());
+            return response;
+        }
+        headers
+            .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/problem+json") });
+        headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-store") });
+        *response.status_mut() = status;
+        *response.body_mut() = self.problem(status);
+        if let Some(editor) = editor {
+            editor(self, &mut response);
+        }
+        response
+    }
+
+    /// A negative pushback tells a gRPC client not to retry.
+    fn pushback_millis(&self) -> i32 {
+        let millis = |wait: Duration| wait.as_nanos().div_ceil(1_000_000).try_into();
+        self.retry_after().map_or(-1, |wait| millis(wait).unwrap_or(i32::MAX))
+    }
+
+    /// Problem details (RFC 9457), with the types that the IETF draft registers.
+    fn problem(&self, status: StatusCode) -> Vec<u8> {
+        let kind = match status {
+            StatusCode::TOO_MANY_REQUESTS => {
+                "https://iana.org/assignments/http-problem-types#quota-exceeded"
+            }
+            StatusCode::SERVICE_UNAVAILABLE => {
+                "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity"
+            }
+            _ => "about:blank",
+        };
+        let title = status.canonical_reason().unwrap_or_default();
+        let mut json = Vec::with_capacity(256);
+        for piece in [
+            r#"{"type":""#,
+            kind,
+            r#"","title":""#,
+            title,
+            r#"","status":"#,
+            status.as_str(),
+            r#","detail":""#,
+            self.cause.detail(),
+            "\"",
+        ] {
+            json.extend_from_slice(piece.as_bytes());
+        }
+        if !self.violated.is_empty() {
+            json.extend_from_slice(br#","violated-policies":"#);
+            serde_json::to_writer(&mut json, self.violated).expect("a Vec takes any strings");
+        }
+        json.push(b'}');
+        json
+    }
+}
+
+/// Leaves the request out, since its headers may hold a key.
+impl fmt::Debug for Refusal<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refusal")
+            .field("cause", &self.cause)
+            .field("retry_after", &self.retry_after())
+            .field("violated", &self.violated)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The type to answer with, if the request is a gRPC or gRPC-Web call.
+fn grpc_content_type(request: &Parts) -> Option<&'static str> {
+    if request.method != Method::POST {
+        return None;
+    }
+    let sent = request.headers.get(CONTENT_TYPE)?.as_bytes();
+    let base = sent.split(|byte| b"+; ".contains(byte)).next()?;
+    ["application/grpc", "application/grpc-web", "application/grpc-web-text"]
+        .into_iter()
+        .find(|known| known.as_bytes().eq_ignore_ascii_case(base))
+}

@@ -1,0 +1,314 @@
+//! What a policy says. These are plain descriptions; `validate` judges them.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Mode;
+use crate::{Algorithm, Quota, WhenFull};
+
+/// The line of the file that an item came from, if it came from one.
+pub(super) type Line = Option<usize>;
+
+#[derive(Clone, Debug)]
+pub(super) struct Text {
+    pub(super) text: String,
+    pub(super) line: Line,
+}
+
+impl Text {
+    fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), line: None }
+    }
+}
+
+/// The content of a policy. It owns no table; [`Policy`](super::Policy) puts it in force.
+///
+/// Mistakes are reported when it is used, not by the methods that build it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PolicyConfig {
+    pub(super) tiers: Vec<Tier>,
+    pub(super) default_tier: Option<Text>,
+    pub(super) clients: Vec<Override>,
+    pub(super) rules: Vec<Rule>,
+    pub(super) allow: Vec<Text>,
+    pub(super) deny: Vec<Text>,
+    pub(super) ban: Option<Ban>,
+    pub(super) capacity: usize,
+    pub(super) when_full: WhenFull,
+    /// A fingerprint of the text that it was read from.
+    pub(super) source: Option<u64>,
+}
+
+impl Default for PolicyConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl PolicyConfig {
+    /// An empty policy. It needs at least one tier.
+    pub fn new() -> Self {
+        Self {
+            tiers: Vec::new(),
+            default_tier: None,
+            clients: Vec::new(),
+            rules: Vec::new(),
+            allow: Vec::new(),
+            deny: Vec::new(),
+            ban: None,
+            capacity: 100_000,
+            when_full: WhenFull::Deny,
+            source: None,
+        }
+    }
+
+    /// Adds a tier.
+    pub fn tier(mut self, tier: Tier) -> Self {
+        self.tiers.push(tier);
+        self
+    }
+
+    /// Names the tier of clients that have no other. Needed once there are two.
+    pub fn default_tier(mut self, name: impl Into<String>) -> Self {
+        self.default_tier = Some(Text::new(name));
+        self
+    }
+
+    /// Puts a client in a tier. `client` is an address, a network, or else a name.
+    pub fn client_tier(mut self, client: impl Into<String>, tier: impl Into<String>) -> Self {
+        self.clients.push(Override { client: Text::new(client), grant: Grant::Tier(tier.into()) });
+        self
+    }
+
+    /// Gives a client limits of its own in place of a tier's. They are reported as `custom`.
+    pub fn client_limits(
+        mut self,
+        client: impl Into<String>,
+        limits: impl IntoIterator<Item = Limit>,
+    ) -> Self {
+        let grant = Grant::Limits(limits.into_iter().collect());
+        self.clients.push(Override { client: Text::new(client), grant });
+        self
+    }
+
+    /// Adds a rule. The first one that matches a request applies.
+    pub fn rule(mut self, rule: Rule) -> Self {
+        self.rules.push(rule);
+        self
+    }
+
+    /// Exempts an address or a network, such as `10.0.0.0/8`, from every limit and ban.
+    pub fn allow(mut self, network: impl Into<String>) -> Self {
+        self.allow.push(Text::new(network));
+        self
+    }
+
+    /// Refuses an address or a network. Where the two lists overlap, the narrower network wins.
+    pub fn deny(mut self, network: impl Into<String>) -> Self {
+        self.deny.push(Text::new(network));
+        self
+    }
+
+    /// Bans a client for `duration` once it has had `denials` in one fixed window of `within`.
+    pub fn ban(mut self, denials: u64, within: Duration, duration: Duration) -> Self {
+        self.ban = Some(Ban { denials, within, duration, line: None });
+        self
+    }
+
+    /// How many clients may be in debt to one limit at a time. The default is 100,000.
+    pub fn capacity(mut self, clients: usize) -> Self {
+        self.capacity = clients;
+        self
+    }
+
+    /// What happens to a new client when a limit's table is full. The default is to deny it.
+    pub fn when_full(mut self, when_full: WhenFull) -> Self {
+        self.when_full = when_full;
+        self
+    }
+}
+
+/// A class of clients. Each client in it has its own budget under each of the tier's limits.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Tier {
+    pub(super) name: String,
+    pub(super) limits: Vec<Limit>,
+    pub(super) unlimited: bool,
+    pub(super) line: Line,
+}
+
+impl Tier {
+    /// A tier that needs at least one [`limit`](Self::limit).
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), limits: Vec::new(), unlimited: false, line: None }
+    }
+
+    /// A tier to which no limit applies, not even a rule's.
+    pub fn unlimited(name: impl Into<String>) -> Self {
+        Self { unlimited: true, ..Self::new(name) }
+    }
+
+    /// Adds a limit. A request is charged to all the enforced ones or to none.
+    pub fn limit(mut self, limit: Limit) -> Self {
+        self.limits.push(limit);
+        self
+    }
+}
+
+/// A quota and how it is kept.
+///
+/// A limit takes the name of its tier or rule, such as `pro`, or `pro.daily` if it is
+/// [`named`](Self::named). Debts follow that name across reloads.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Limit {
+    pub(super) name: Option<String>,
+    pub(super) quota: Quota,
+    pub(super) algorithm: Algorithm,
+    pub(super) mode: Mode,
+    pub(super) capacity: Option<usize>,
+    pub(super) refill_every: Option<Duration>,
+    pub(super) sub_buckets: Option<u32>,
+    pub(super) line: Line,
+}
+
+impl Limit {
+    /// An enforced limit under the default algorithm.
+    pub fn new(quota: Quota) -> Self {
+        Self {
+            name: None,
+            quota,
+            algorithm: Algorithm::default(),
+            mode: Mode::Enforce,
+            capacity: None,
+            refill_every: None,
+            sub_buckets: None,
+            line: None,
+        }
+    }
+
+    /// Tells this limit from the others of its tier or rule.
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Picks the algorithm.
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.algorithm = algorithm;
+        self
+    }
+
+    /// The mode in which the limit starts.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.mode = mode;
+        self
+    }
+
+    /// A capacity other than [the policy's](PolicyConfig::capacity).
+    pub fn capacity(mut self, clients: usize) -> Self {
+        self.capacity = Some(clients);
+        self
+    }
+
+    /// Refills a token bucket in whole batches at this interval.
+    pub fn refill_every(mut self, interval: Duration) -> Self {
+        self.refill_every = Some(interval);
+        self
+    }
+
+    /// Divides a sliding window counter's period into this many parts.
+    pub fn sub_buckets(mut self, count: u32) -> Self {
+        self.sub_buckets = Some(count);
+        self
+    }
+}
+
+/// A cost, extra limits or an exemption for some methods and paths.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Rule {
+    pub(super) name: Option<String>,
+    pub(super) path: Text,
+    pub(super) methods: Vec<Text>,
+    pub(super) cost: Option<u64>,
+    pub(super) exempt: bool,
+    pub(super) limits: Vec<Limit>,
+    pub(super) line: Line,
+}
+
+impl Rule {
+    /// A rule for `path`, in which `*` stands for one segment and a final `**` for any number.
+    ///
+    /// Other spellings of the path (`//login/`, `/Login`, `/%6Cogin`, `/a/../login`) match too,
+    /// unless that would make the request cheaper.
+    pub fn new(path: impl Into<String>) -> Self {
+        Self {
+            name: None,
+            path: Text::new(path),
+            methods: Vec::new(),
+            cost: None,
+            exempt: false,
+            limits: Vec::new(),
+            line: None,
+        }
+    }
+
+    /// The name in counts and response fields. The default is the methods and the path.
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Adds a method. With none the rule matches them all, and `GET` includes `HEAD`.
+    pub fn method(mut self, method: impl Into<String>) -> Self {
+        self.methods.push(Text::new(method));
+        self
+    }
+
+    /// What a request takes from its tier's limits. The default is 1.
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.cost = Some(cost);
+        self
+    }
+
+    /// Adds a limit on top of the tier's. It counts each client's requests, whatever they cost.
+    pub fn limit(mut self, limit: Limit) -> Self {
+        self.limits.push(limit);
+        self
+    }
+
+    /// Lets requests through uncharged. The deny list still applies.
+    pub fn exempt(mut self) -> Self {
+        self.exempt = true;
+        self
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Override {
+    pub(super) client: Text,
+    pub(super) grant: Grant,
+}
+
+impl fmt::Debug for Override {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {:?}", super::validate::client_label(&self.client.text), self.grant)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Grant {
+    Tier(String),
+    Limits(Vec<Limit>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ban {
+    pub(super) denials: u64,
+    pub(super) within: Duration,
+    pub(super) duration: Duration,
+    pub(super) line: Line,
+}

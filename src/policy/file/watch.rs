@@ -1,0 +1,88 @@
+//! Reloading a policy when its file changes.
+//!
+//! The file's content is polled. That works wherever the file can be read, and however it is
+//! replaced: in place, by a rename, or by the swap of a symbolic link that Kubernetes does.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::{at_path, fingerprint, read};
+use crate::Error;
+use crate::policy::{Policy, PolicyConfig};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+
+/// The thread started by [`Policy::watch`]. Dropping this stops it.
+#[derive(Debug)]
+#[must_use = "watching stops when this is dropped"]
+pub struct Watcher {
+    stop: Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Policy {
+    /// Starts a thread that reads `path` every `interval` and [reloads](Self::reload) on a change.
+    ///
+    /// A change counts once two readings in a row agree, so that a file is not taken while it is
+    /// being written. `report` hears once of each change. After an error, such as a bad or missing
+    /// file, the old policy stays in force and watching goes on.
+    ///
+    /// ```no_run
+    /// use std::time::Duration;
+    ///
+    /// use ratecell::policy::{Policy, PolicyConfig};
+    ///
+    /// let policy = Policy::new(PolicyConfig::from_file("policy.toml")?)?;
+    /// let _watcher = policy.watch("policy.toml", Duration::from_secs(1), |result| match result {
+    ///     Ok(()) => eprintln!("policy reloaded"),
+    ///     Err(error) => eprintln!("policy kept: {error}"),
+    /// })?;
+    /// # Ok::<(), ratecell::Error>(())
+    /// ```
+    pub fn watch(
+        &self,
+        path: impl Into<PathBuf>,
+        interval: Duration,
+        mut report: impl FnMut(Result<(), Error>) + Send + 'static,
+    ) -> Result<Watcher, Error> {
+        if interval < SHORTEST_INTERVAL {
+            return Err(Error::new(format!(
+                "the interval must be at least {SHORTEST_INTERVAL:?}, not {interval:?}"
+            )));
+        }
+        let (policy, path) = (self.clone(), path.into());
+        let (stop, stopped) = mpsc::channel();
+        // From the policy and not the file, which may have changed since it was loaded.
+        let mut handled = self.source();
+        let run = move || {
+            let mut last_seen = handled;
+            while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                let text = read(&path);
+                let seen = Some(match &text {
+                    Ok(text) => fingerprint(text),
+                    Err(error) => fingerprint(&error.to_string()),
+                });
+                if seen == last_seen && seen != handled {
+                    handled = seen;
+                    let config = text.and_then(|text| PolicyConfig::from_toml(&text));
+                    let result = config.and_then(|config| policy.reload(config));
+                    report(result.map_err(|cause| at_path(&path, &cause)));
+                }
+                last_seen = seen;
+            }
+        };
+        let thread = (thread::Builder::new().name("ratecell-watch".into()).spawn(run))
+            .map_err(|cause| Error::new(format!("cannot start the watching thread: {cause}")))?;
+        Ok(Watcher { stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        // Either fails only if `report` panicked, which has been printed already.
+        let _ = self.stop.send(());
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

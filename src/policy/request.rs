@@ -1,0 +1,190 @@
+//! What a policy is asked about.
+
+use std::fmt::{self, Write};
+use std::net::IpAddr;
+
+use super::network;
+use crate::key::{IpPrefix, KeyWriter};
+use crate::{Key, observe};
+
+/// Whose budget a request is charged to: a name, such as an API key, or a group of addresses.
+///
+/// A name is never the same client as an address, even if it spells one. Names are treated as
+/// secrets: `Debug` and the observer do not show them whole.
+#[derive(Clone, Copy)]
+pub struct Client<'a>(pub(super) Identity<'a>);
+
+#[derive(Clone, Copy)]
+pub(super) enum Identity<'a> {
+    Name(&'a [u8]),
+    Address { address: IpAddr, group: IpPrefix },
+}
+
+impl<'a> Client<'a> {
+    /// A client known by an API key, a user name or any other bytes.
+    pub fn name(name: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        Self(Identity::Name(name.as_ref()))
+    }
+
+    /// A client known by its IPv4 address or its IPv6 /64.
+    ///
+    /// An IPv4 address carried inside an IPv6 one (mapped, compatible, NAT64, 6to4 or Teredo) counts as that
+    /// IPv4 address.
+    pub fn address(address: IpAddr) -> Self {
+        Self::grouped(address, 32, 64)
+    }
+
+    /// Like [`address`](Self::address), with other prefix lengths.
+    pub fn grouped(address: IpAddr, v4_bits: u8, v6_bits: u8) -> Self {
+        let group = IpPrefix::new(network::carried(address), v4_bits, v6_bits);
+        Self(Identity::Address { address, group })
+    }
+
+    /// An address if `text` spells one, and a name otherwise.
+    ///
+    /// This suits logs and admin tools. Text that a client sent belongs in [`name`](Self::name),
+    /// or the client could pose as an address.
+    pub fn parse(text: &'a str) -> Self {
+        text.parse().map_or(Self::name(text), Self::address)
+    }
+
+    /// Where the client stands in a staged roll-out, 0 to 99.
+    ///
+    /// Instances on different releases must agree, so this never changes: FNV-1a of its text, then
+    /// SplitMix64's finaliser because FNV mixes the last bytes poorly.
+    pub(super) fn percentile(self) -> u8 {
+        let mut fnv = Fnv(0xcbf2_9ce4_8422_2325);
+        match self.0 {
+            Identity::Name(name) => fnv.add(name),
+            Identity::Address { group, .. } => _ = write!(fnv, "{group}"),
+        }
+        let Fnv(mut hash) = fnv;
+        hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((hash ^ (hash >> 31)) % 100) as u8
+    }
+
+    pub(crate) fn observed(&self) -> observe::Client<'_> {
+        match &self.0 {
+            Identity::Name(name) => observe::Client::secret(*name),
+            Identity::Address { group, .. } => observe::Client::named(group),
+        }
+    }
+}
+
+struct Fnv(u64);
+
+impl Fnv {
+    fn add(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            self.0 = (self.0 ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+        }
+    }
+}
+
+impl Write for Fnv {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.add(text.as_bytes());
+        Ok(())
+    }
+}
+
+impl Key for Client<'_> {
+    #[inline]
+    fn write_key(&self, out: &mut KeyWriter<'_>) {
+        match &self.0 {
+            Identity::Name(name) => name.write_key(out),
+            Identity::Address { group, .. } => group.write_key(out),
+        }
+    }
+}
+
+impl fmt::Debug for Client<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Identity::Name(name) => {
+                write!(f, "Client({})", shortened(&String::from_utf8_lossy(name)))
+            }
+            Identity::Address { group, .. } => write!(f, "Client({group})"),
+        }
+    }
+}
+
+/// The end of a name that may be a secret: at most four characters, and at most a quarter of it.
+pub(super) fn shortened(name: &str) -> String {
+    let length = name.chars().count();
+    let end: String = name.chars().skip(length - (length / 4).min(4)).collect();
+    format!("\"...{}\"", end.escape_debug())
+}
+
+/// One request, as a [`Policy`](super::Policy) sees it. Only the client is required.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Request<'a> {
+    pub(super) client: Client<'a>,
+    pub(crate) address: Option<IpAddr>,
+    pub(super) route: Option<(&'a str, &'a str)>,
+    pub(crate) tier: Option<&'a str>,
+    pub(crate) cost: Option<u64>,
+    /// Only the deny list applies.
+    pub(crate) exempt: bool,
+}
+
+impl<'a> Request<'a> {
+    /// A request from `client`, to which no rule applies.
+    pub fn new(client: Client<'a>) -> Self {
+        let address = match client.0 {
+            Identity::Name(_) => None,
+            Identity::Address { address, .. } => Some(address),
+        };
+        Self { client, address, route: None, tier: None, cost: None, exempt: false }
+    }
+
+    /// The method and the target as they were sent, for the rules. A query is ignored.
+    pub fn route(mut self, method: &'a str, path: &'a str) -> Self {
+        self.route = Some((method, path));
+        self
+    }
+
+    /// Where a named client's request came from, for the allow and deny lists.
+    pub fn address(mut self, address: IpAddr) -> Self {
+        self.address = Some(address);
+        self
+    }
+
+    /// The tier from your own lookup.
+    ///
+    /// The policy's entry for the client comes before it, and a name that the policy does not
+    /// have means the default tier.
+    pub fn tier(mut self, name: &'a str) -> Self {
+        self.tier = Some(name);
+        self
+    }
+
+    /// What to take from the tier's limits, in place of the rule's cost or 1.
+    pub fn cost(mut self, cost: u64) -> Self {
+        self.cost = Some(cost);
+        self
+    }
+
+    /// Who is charged.
+    pub fn client(&self) -> Client<'a> {
+        self.client
+    }
+
+    /// The cost set with [`cost`](Self::cost), if any.
+    pub fn given_cost(&self) -> Option<u64> {
+        self.cost
+    }
+}
+
+/// Leaves the target out, since its query may hold a key.
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("client", &self.client)
+            .field("tier", &self.tier)
+            .field("cost", &self.cost)
+            .finish_non_exhaustive()
+    }
+}

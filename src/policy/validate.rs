@@ -1,0 +1,345 @@
+//! Turns a [`PolicyConfig`] into a [`Layout`], or says where and why it cannot.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::ops::Range;
+
+use ipnet::IpNet;
+
+use super::config::{Ban, Grant, Limit, Line, PolicyConfig, Rule, Text};
+use super::layout::{Access, BanLayout, Layout, LimitLayout, RuleLayout, Subject, TierLayout};
+use super::network;
+use super::path::Pattern;
+use super::request::shortened;
+use super::store::Settings;
+use crate::limiter::joint::MAX_LIMITS;
+use crate::{Algorithm, Error, Quota, WhenFull};
+
+const MAX_TIERS: usize = 1_000;
+const MAX_RULES: usize = 1_000;
+const MAX_TABLES: usize = 20_000;
+const MAX_NAME_BYTES: usize = 128;
+
+/// The tier, and the limit, of a client with limits of its own. Its key must not become a label.
+const CUSTOM: &str = "custom";
+
+pub(super) fn fault(line: Line, key: &str, cause: impl Display) -> Error {
+    match line {
+        Some(line) => Error::new(format!("line {line}: {key}: {cause}")),
+        None => Error::new(format!("{key}: {cause}")),
+    }
+}
+
+/// Names go into structured header fields, which hold only printable ASCII.
+pub(crate) fn check_name(name: &str) -> Result<(), String> {
+    let printable = name.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+    if printable && (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(format!("the name {name:?} must be 1 to {MAX_NAME_BYTES} printable ASCII characters"))
+}
+
+/// A client's key as it may be shown: an address whole, a name shortened.
+pub(super) fn client_label(client: &str) -> String {
+    if spells_address(client) { format!("{client:?}") } else { shortened(client) }
+}
+
+/// A word that the policy does not know. A long one may be a client's key in the wrong place.
+pub(super) fn word_label(word: &str) -> String {
+    if word.len() > 16 { client_label(word) } else { format!("{word:?}") }
+}
+
+/// True also of a mistyped address or network, which must not pass for a name.
+fn spells_address(client: &str) -> bool {
+    let address = client.trim().split('/').next().unwrap_or_default();
+    let dotted = address.split('.').count() == 4
+        && address.bytes().all(|byte| byte.is_ascii_digit() || b".*:".contains(&byte));
+    dotted || address.parse::<IpAddr>().is_ok()
+}
+
+impl PolicyConfig {
+    pub(super) fn layout(&self) -> Result<Layout, Error> {
+        if self.capacity == 0 {
+            return Err(fault(None, "capacity", "must be at least 1"));
+        }
+        let mut work = Validation {
+            config: self,
+            names: HashSet::new(),
+            layout: Layout {
+                limits: Vec::new(),
+                tiers: Vec::new(),
+                named_tiers: self.tiers.len(),
+                default_tier: 0,
+                clients: Vec::new(),
+                rules: Vec::new(),
+                lists: lists(self)?,
+                ban: self.ban.map(|terms| ban(terms, self.capacity)).transpose()?,
+                source: self.source,
+            },
+        };
+        work.tiers()?;
+        work.clients()?;
+        for rule in &self.rules {
+            work.rule(rule)?;
+        }
+        Ok(work.layout)
+    }
+}
+
+struct Validation<'a> {
+    config: &'a PolicyConfig,
+    names: HashSet<(String, Option<Subject>)>,
+    layout: Layout,
+}
+
+impl Validation<'_> {
+    fn tiers(&mut self) -> Result<(), Error> {
+        for tier in &self.config.tiers {
+            let key = format!("tiers.{}", tier.name.escape_debug());
+            let refuse = |cause: &str| fault(tier.line, &key, cause);
+            check_name(&tier.name).map_err(|cause| refuse(&cause))?;
+            if self.layout.tiers.len() == MAX_TIERS {
+                return Err(refuse(&format!("a policy has at most {MAX_TIERS} tiers")));
+            }
+            if self.layout.tiers.iter().any(|other| other.name == tier.name) {
+                return Err(refuse("there is already a tier of this name"));
+            }
+            if tier.unlimited != tier.limits.is_empty() {
+                return Err(refuse("a tier has either a quota or limits, or unlimited = true"));
+            }
+            let limits = self.limits(&tier.name, None, &tier.limits, &key)?;
+            self.layout.tiers.push(TierLayout { name: tier.name.clone(), limits });
+        }
+        self.layout.default_tier = match (&self.config.default_tier, &self.config.tiers[..]) {
+            (_, []) => {
+                let cause = "a policy needs a tier, such as [tiers.free] with quota = \"100/min\"";
+                return Err(fault(None, "tiers", cause));
+            }
+            (Some(name), _) => self
+                .find_tier(&name.text)
+                .map_err(|cause| fault(name.line, "default_tier", cause))?,
+            (None, [_]) => 0,
+            (None, [_, second, ..]) => {
+                let cause = format!("needed with several tiers; use one of {}", self.tier_names());
+                return Err(fault(second.line, "default_tier", cause));
+            }
+        };
+        Ok(())
+    }
+
+    fn find_tier(&self, name: &str) -> Result<usize, String> {
+        (self.config.tiers.iter().position(|tier| tier.name == name)).ok_or_else(|| {
+            format!("there is no tier {}; use one of {}", word_label(name), self.tier_names())
+        })
+    }
+
+    fn tier_names(&self) -> String {
+        let names: Vec<&str> = self.config.tiers.iter().map(|tier| &*tier.name).collect();
+        names.join(", ")
+    }
+
+    fn clients(&mut self) -> Result<(), Error> {
+        let mut seen = HashSet::new();
+        for entry in &self.config.clients {
+            let Text { text, line } = &entry.client;
+            let key = format!("clients.{}", client_label(text));
+            let refuse = |cause: &str| fault(*line, &key, cause);
+            let subject = if spells_address(text) {
+                Subject::Network(network::parse(text).map_err(|cause| refuse(&cause))?)
+            } else {
+                Subject::Name(text.clone())
+            };
+            if !seen.insert(subject.clone()) {
+                return Err(refuse("this client is listed twice"));
+            }
+            let tier = match &entry.grant {
+                Grant::Tier(name) => self.find_tier(name).map_err(|cause| refuse(&cause))?,
+                Grant::Limits(limits) if limits.is_empty() => {
+                    return Err(refuse("a client needs a tier's name, a quota or limits"));
+                }
+                Grant::Limits(limits) => {
+                    let limits = self.limits(CUSTOM, Some(&subject), limits, &key)?;
+                    self.layout.tiers.push(TierLayout { name: CUSTOM.to_owned(), limits });
+                    self.layout.tiers.len() - 1
+                }
+            };
+            self.layout.clients.push((subject, tier));
+        }
+        Ok(())
+    }
+
+    fn rule(&mut self, rule: &Rule) -> Result<(), Error> {
+        let key = format!("rules[{}]", self.layout.rules.len() + 1);
+        let refuse = |cause: &str| fault(rule.line, &key, cause);
+        if self.layout.rules.len() == MAX_RULES {
+            return Err(refuse(&format!("a policy has at most {MAX_RULES} rules")));
+        }
+        let pattern = Pattern::parse(&rule.path.text)
+            .map_err(|cause| fault(rule.path.line, &format!("{key}.path"), cause))?;
+        let methods: Vec<String> =
+            rule.methods.iter().map(|text| method(text, &key)).collect::<Result<_, _>>()?;
+        let name = rule.name.clone().unwrap_or_else(|| {
+            format!("{} {}", methods.join(","), rule.path.text).trim_start().to_owned()
+        });
+        check_name(&name).map_err(|cause| refuse(&format!("{cause}; set the rule's name")))?;
+        if rule.exempt && (rule.cost.is_some() || !rule.limits.is_empty()) {
+            return Err(refuse("an exempt rule has no cost, quota or limits"));
+        }
+        for earlier in &self.layout.rules {
+            let takes_methods = earlier.methods.is_empty()
+                || (!methods.is_empty() && methods.iter().all(|own| earlier.takes_method(own)));
+            if takes_methods && earlier.pattern.covers(&pattern) {
+                return Err(refuse(&format!(
+                    "never applies, since the rule {:?} matches first; move it above that rule",
+                    earlier.name
+                )));
+            }
+            if earlier.name == name {
+                return Err(refuse(&format!("there is already a rule named {name:?}")));
+            }
+        }
+        let limits = self.limits(&name, None, &rule.limits, &key)?;
+        if !limits.is_empty() {
+            for tier in &self.layout.tiers {
+                self.check_together(tier.limits.clone().chain(limits.clone()))
+                    .map_err(|cause| refuse(&format!("with the tier {:?}, {cause}", tier.name)))?;
+            }
+        }
+        let (exempt, cost) = (rule.exempt, if rule.exempt { 0 } else { rule.cost.unwrap_or(1) });
+        self.layout.rules.push(RuleLayout { name, methods, pattern, cost, exempt, limits });
+        Ok(())
+    }
+
+    fn limits(
+        &mut self,
+        parent: &str,
+        owner: Option<&Subject>,
+        limits: &[Limit],
+        parent_key: &str,
+    ) -> Result<Range<usize>, Error> {
+        let start = self.layout.limits.len();
+        for limit in limits {
+            let (name, key) = match &limit.name {
+                None => (parent.to_owned(), parent_key.to_owned()),
+                Some(own) => (
+                    format!("{parent}.{own}"),
+                    format!("{parent_key}.limits.{}", own.escape_debug()),
+                ),
+            };
+            self.limit(name, parent, owner, limit)
+                .and_then(|()| self.check_together(start..self.layout.limits.len()))
+                .map_err(|cause| fault(limit.line, &key, cause))?;
+        }
+        Ok(start..self.layout.limits.len())
+    }
+
+    fn limit(
+        &mut self,
+        name: String,
+        parent: &str,
+        owner: Option<&Subject>,
+        limit: &Limit,
+    ) -> Result<(), String> {
+        limit.name.as_deref().map_or(Ok(()), check_name)?;
+        limit.mode.validate()?;
+        if self.layout.limits.len() == MAX_TABLES {
+            return Err(format!("a policy has at most {MAX_TABLES} limits; put clients in tiers"));
+        }
+        if owner.is_none() && name.split('.').next() == Some(CUSTOM) {
+            return Err(format!("the name {CUSTOM:?} is kept for clients with their own limits"));
+        }
+        if !self.names.insert((name.clone(), owner.cloned())) {
+            return Err(format!("there is already a limit named {name:?}; give one another name"));
+        }
+        let most_clients = match owner {
+            None => usize::MAX,
+            Some(Subject::Name(_)) => 1,
+            Some(Subject::Network(network)) => {
+                2_usize.saturating_pow((network.max_prefix_len() - network.prefix_len()).into())
+            }
+        };
+        let settings = Settings {
+            quota: limit.quota,
+            algorithm: limit.algorithm,
+            capacity: limit.capacity.unwrap_or(self.config.capacity.min(most_clients)),
+            when_full: self.config.when_full,
+            refill_every: limit.refill_every,
+            sub_buckets: limit.sub_buckets,
+        };
+        let memory_bytes = settings.builder().memory_bytes().map_err(|error| error.to_string())?;
+        let (parent, owner, mode) = (parent.to_owned(), owner.cloned(), limit.mode);
+        self.layout.limits.push(LimitLayout { name, parent, owner, settings, mode, memory_bytes });
+        Ok(())
+    }
+
+    /// Whether these limits can be charged all or nothing. Any mode may become `Enforce`.
+    fn check_together(&self, limits: impl Iterator<Item = usize> + Clone) -> Result<(), String> {
+        let is_log = |&index: &usize| {
+            self.layout.limits[index].settings.algorithm == Algorithm::SlidingWindowLog
+        };
+        if limits.clone().count() > MAX_LIMITS {
+            Err(format!("more than {MAX_LIMITS} limits would apply to one request"))
+        } else if limits.filter(is_log).count() > 1 {
+            Err("two sliding-window-log limits would apply to one request; \
+                 make one a sliding-window-counter"
+                .to_owned())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn method(method: &Text, rule_key: &str) -> Result<String, Error> {
+    let text = method.text.trim();
+    if text.is_empty()
+        || !text.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(&byte))
+    {
+        let cause = format!(
+            "{text:?} is not a method; list them as [\"GET\", \"POST\"], or leave the key out for all"
+        );
+        return Err(fault(method.line, &format!("{rule_key}.methods"), cause));
+    }
+    Ok(text.to_ascii_uppercase())
+}
+
+fn lists(config: &PolicyConfig) -> Result<Vec<(IpNet, Access)>, Error> {
+    let mut seen = HashMap::new();
+    let mut lists = Vec::new();
+    for (key, entries, access) in
+        [("allow", &config.allow, Access::Allow), ("deny", &config.deny, Access::Deny)]
+    {
+        for Text { text, line } in entries {
+            let network = network::parse(text).map_err(|cause| fault(*line, key, cause))?;
+            match seen.insert(network, access) {
+                None => lists.push((network, access)),
+                Some(earlier) if earlier == access => {}
+                Some(_) => {
+                    return Err(fault(*line, key, format!("{network} is in allow too; keep one")));
+                }
+            }
+        }
+    }
+    Ok(lists)
+}
+
+fn ban(terms: Ban, capacity: usize) -> Result<BanLayout, Error> {
+    if terms.denials == 0 || terms.within.is_zero() || terms.duration.is_zero() {
+        return Err(fault(terms.line, "ban", "denials, within and duration must be above zero"));
+    }
+    let table = |quota, algorithm| Settings {
+        quota,
+        algorithm,
+        capacity,
+        when_full: WhenFull::Deny,
+        refill_every: None,
+        sub_buckets: None,
+    };
+    let strikes = table(Quota::new(terms.denials, terms.within), Algorithm::FixedWindow);
+    let sentences = table(Quota::new(1, terms.duration), Algorithm::Gcra);
+    let bytes = |settings: Settings| {
+        settings.builder().memory_bytes().map_err(|cause| fault(terms.line, "ban", cause))
+    };
+    let memory_bytes = bytes(strikes)?.saturating_add(bytes(sentences)?);
+    Ok(BanLayout { terms, strikes, sentences, memory_bytes })
+}

@@ -1,0 +1,85 @@
+use ratecell::Outcome;
+use ratecell::policy::Status;
+
+use crate::{from, passes, policy};
+
+const RULES: &str = r#"
+tiers.free.quota = "10/min"
+rules = [
+    { path = "/health", exempt = true },
+    { path = "/login", methods = ["POST"], quota = "2/min", name = "login" },
+    { path = "/reports/*/export", methods = ["GET"], cost = 5, name = "export" },
+    { path = "/bulk/**", cost = 11, name = "bulk" },
+    { path = "/café/{id}", cost = 2, name = "cafe" },
+]
+"#;
+
+#[test]
+fn a_rule_applies_by_method_and_path() {
+    let (policy, _) = policy(RULES);
+    for (method, target, rule) in [
+        ("POST", "/login", Some("login")),
+        ("post", "//login/", Some("login")),
+        ("POST", "/Login", Some("login")),
+        ("POST", "/%6Cogin", Some("login")),
+        ("POST", "/a/../login?x", Some("login")),
+        ("POST", "/a/%2e%2E/./login", Some("login")),
+        ("POST", "/../../login", Some("login")),
+        ("POST", "http://example.com/login", Some("login")),
+        ("GET", "/login", None),
+        ("POST", "/login/help", None),
+        ("POST", "/logins", None),
+        ("HEAD", "/reports/7/export", Some("export")),
+        ("GET", "/reports/../export", Some("export")),
+        ("GET", "/reports/a%2Fb/export", Some("export")),
+        ("GET", "/reports/export", None),
+        ("PUT", "/bulk", Some("bulk")),
+        ("PUT", "/bulk/a/b", Some("bulk")),
+        ("PUT", "/bulk/../health", Some("bulk")),
+        ("GET", "/caf%C3%A9/1", Some("cafe")),
+        ("GET", "/%", None),
+        ("OPTIONS", "*", None),
+        ("GET", "", None),
+    ] {
+        assert_eq!(policy.check(from("ada").route(method, target)).rule(), rule, "{target}");
+    }
+}
+
+#[test]
+fn a_deep_path_that_climbs_back_still_matches() {
+    let target = format!("{}{}/login", "/a".repeat(5_000), "/..".repeat(5_000));
+    assert_eq!(policy(RULES).0.check(from("ada").route("POST", &target)).rule(), Some("login"));
+}
+
+#[test]
+fn only_the_exact_spelling_is_exempt() {
+    let (policy, _) = policy(RULES);
+    let status = |target| policy.check(from("ada").route("GET", target)).status();
+    assert_eq!([status("/health"), status("/health?full")], [Status::Exempt; 2]);
+    for target in ["/files/../health", "/Health", "//health", "/health/"] {
+        assert_eq!(status(target), Status::Allowed, "{target}");
+    }
+}
+
+#[test]
+fn a_rules_cost_comes_from_the_tier() {
+    let (policy, _) = policy(RULES);
+    let export = from("ada").route("GET", "/reports/1/export");
+    assert_eq!(passes(&policy, export.cost(1), 1), 1);
+    assert_eq!(passes(&policy, export, 5), 1);
+    assert_eq!(passes(&policy, from("ada"), 9), 4);
+}
+
+#[test]
+fn a_request_that_a_rules_limit_refuses_costs_the_tier_nothing() {
+    let (policy, _) = policy(RULES);
+    assert_eq!(passes(&policy, from("ada").route("POST", "/login"), 9), 2);
+    assert_eq!(passes(&policy, from("ada"), 20), 8);
+}
+
+#[test]
+fn a_cost_that_can_never_fit_offers_no_wait() {
+    let verdict = policy(RULES).0.check(from("ada").route("PUT", "/bulk"));
+    assert_eq!(verdict.decision().unwrap().outcome(), Outcome::CostTooLarge);
+    assert_eq!((verdict.status(), verdict.retry_after()), (Status::Limited, None));
+}
