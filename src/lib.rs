@@ -77,6 +77,8 @@ pub mod policy;
 mod quota;
 mod rate;
 mod raw;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod sync;
 mod table;
 mod time;

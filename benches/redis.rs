@@ -1,0 +1,209 @@
+//! Shared limits against servers that this starts on loopback: `cargo bench --features redis --bench redis`.
+//!
+//! Exact mode is compared with a script of one `INCR`, sent as the limiter's is: by hash, over one
+//! pipelined connection of the `redis` crate, by the same callers on one thread. Each caller sends
+//! its next request when it has its answer. Words after `--` pick sections: server, cluster, fast.
+
+#[allow(dead_code)]
+#[path = "../tests/redis/support/server.rs"]
+mod server;
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use hdrhistogram::Histogram;
+use ratecell::redis::{Leases, Redis, RedisLimiter};
+use ratecell::{Algorithm, Quota};
+use redis::aio::MultiplexedConnection;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::LocalSet;
+
+use self::server::Server;
+
+const ROUNDS: usize = 3;
+const RUN: Duration = Duration::from_millis(400);
+const KEYS: u64 = 10_000;
+const BUSY_KEYS: u64 = 16;
+const INCR: &str = "return redis.call('INCR', KEYS[1])";
+
+enum Contender {
+    Incr { connection: MultiplexedConnection, hash: String },
+    Limiter(RedisLimiter),
+}
+
+impl Contender {
+    async fn call(&self, key: u64) {
+        match self {
+            Self::Incr { connection, hash } => {
+                let mut command = redis::cmd("EVALSHA");
+                command
+                    .arg(hash)
+                    .arg(1)
+                    .arg(key)
+                    .query_async::<u64>(&mut connection.clone())
+                    .await
+                    .unwrap();
+            }
+            Self::Limiter(limiter) => {
+                let decision = limiter.check(key).await;
+                assert!(decision.is_allowed() && !decision.is_degraded(), "every call must write");
+            }
+        }
+    }
+}
+
+struct Run {
+    per_second: f64,
+    nanos: Histogram<u64>,
+}
+
+async fn run(contender: &Rc<Contender>, callers: u64) -> Run {
+    let began = Instant::now();
+    let tasks: Vec<_> = (0..callers)
+        .map(|caller| {
+            let contender = Rc::clone(contender);
+            tokio::task::spawn_local(async move {
+                let (mut key, mut sent, mut latencies) =
+                    (caller * KEYS / callers, Instant::now(), Vec::new());
+                while sent < began + RUN {
+                    key = (key + 1) % KEYS;
+                    contender.call(key).await;
+                    let answered = Instant::now();
+                    latencies
+                            .push((answered - std::mem::replace(&mut sent, answered)).as_nanos()
+                                as u64);
+                }
+                latencies
+            })
+        })
+        .collect();
+    let latencies = futures_util::future::join_all(tasks).await;
+    let (elapsed, mut nanos) = (began.elapsed(), Histogram::new(3).unwrap());
+    latencies
+        .into_iter()
+        .flat_map(Result::unwrap)
+        .for_each(|latency| nanos.record(latency).unwrap());
+    Run { per_second: nanos.len() as f64 / elapsed.as_secs_f64(), nanos }
+}
+
+async fn exact(title: &str, server: &Server, loads: &[u64]) {
+    let redis = Redis::connect(&server.url()).await.unwrap();
+    let client = redis::Client::open(server.url()).unwrap();
+    let untimed = redis::AsyncConnectionConfig::new().set_response_timeout(None);
+    let mut connection =
+        client.get_multiplexed_async_connection_with_config(&untimed).await.unwrap();
+    let hash = redis::Script::new(INCR).load_async(&mut connection).await.unwrap();
+    let mut contenders = vec![("one INCR", Rc::new(Contender::Incr { connection, hash }))];
+    for &algorithm in Algorithm::ALL {
+        let limiter = redis.limiter(algorithm.name(), Quota::per_hour(1_000)).algorithm(algorithm);
+        contenders.push((algorithm.name(), Rc::new(Contender::Limiter(limiter.build().unwrap()))));
+    }
+    for &callers in loads {
+        let mut runs: Vec<Vec<Run>> = contenders.iter().map(|_| Vec::new()).collect();
+        for _ in 0..ROUNDS {
+            for ((_, contender), runs) in contenders.iter().zip(&mut runs) {
+                server.run("FLUSHALL");
+                runs.push(run(contender, callers).await);
+            }
+        }
+        runs.iter_mut().for_each(|runs| runs.sort_by(|a, b| a.per_second.total_cmp(&b.per_second)));
+        println!("\n{title}, {callers} at a time; the median of {ROUNDS} runs\n");
+        println!("| | Calls a second | Of `INCR` | p50, ms | p99, ms |\n|---|--:|--:|--:|--:|");
+        for ((name, _), its_runs) in contenders.iter().zip(&runs) {
+            let Run { per_second, nanos } = &its_runs[ROUNDS / 2];
+            let ratio = per_second / runs[0][ROUNDS / 2].per_second;
+            let [p50, p99] =
+                [0.5, 0.99].map(|quantile| nanos.value_at_quantile(quantile) as f64 / 1e6);
+            println!("| {name} | {per_second:.0} | {ratio:.2} | {p50:.2} | {p99:.2} |");
+        }
+    }
+}
+
+/// Decisions, admissions and round trips in one second of eight tasks on `BUSY_KEYS`.
+async fn hammer(limiter: RedisLimiter) -> (f64, f64, f64) {
+    let (began, trips) = (Instant::now(), limiter.redis().round_trips());
+    let tasks = [(); 8].map(|()| {
+        let limiter = limiter.clone();
+        tokio::spawn(async move {
+            let (mut decided, mut admitted) = (0, 0);
+            while began.elapsed() < Duration::from_secs(1) {
+                for request in 0..256 {
+                    let decision = limiter.check(request % BUSY_KEYS).await;
+                    assert!(!decision.is_degraded());
+                    (decided, admitted) =
+                        (decided + 1, admitted + u32::from(decision.is_allowed()));
+                }
+                // As a server's tasks do between requests, so that the connection gets its turn.
+                tokio::task::yield_now().await;
+            }
+            (f64::from(decided), f64::from(admitted))
+        })
+    });
+    let counts = futures_util::future::join_all(tasks).await.into_iter().map(Result::unwrap);
+    let (decided, admitted) =
+        counts.fold((0.0, 0.0), |sum, count| (sum.0 + count.0, sum.1 + count.1));
+    let trips = (limiter.redis().round_trips() - trips) as f64;
+    (decided / began.elapsed().as_secs_f64(), admitted / decided, decided / trips)
+}
+
+async fn fast(server: &Server) {
+    let redis = Redis::connect(&server.url()).await.unwrap();
+    let ample = || redis.limiter("ample", Quota::per_second(10_000_000));
+    println!("\nFast mode, {BUSY_KEYS} busy keys on one thread; the median of {ROUNDS} runs\n");
+    println!("| | Decisions a second | Admitted | Decisions a round trip |\n|---|--:|--:|--:|");
+    for (name, builder) in [
+        ("exact mode", ample()),
+        ("leases, default size", ample().leases(Leases::new())),
+        ("leases of 1,000", ample().leases(Leases::new().max_units(1_000))),
+        (
+            "leases, flooding 1,000/s",
+            redis.limiter("tight", Quota::per_second(1_000)).leases(Leases::new()),
+        ),
+        (
+            "cached denials, flooding 100/min",
+            redis.limiter("low", Quota::per_minute(100)).cache_denials(),
+        ),
+    ] {
+        let mut runs = Vec::new();
+        for _ in 0..ROUNDS {
+            server.run("FLUSHALL");
+            runs.push(hammer(builder.clone().build().unwrap()).await);
+        }
+        runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (per_second, admitted, per_trip) = runs[ROUNDS / 2];
+        println!("| {name} | {per_second:.0} | {:.2}% | {per_trip:.0} |", 100.0 * admitted);
+    }
+}
+
+fn cluster_of_one() -> Server {
+    let node = Server::with(&format!("cluster-enabled yes\ncluster-port {}", server::free_port()));
+    node.run("CLUSTER ADDSLOTSRANGE 0 16383");
+    while !node.says("CLUSTER INFO", "cluster_state:ok") {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    node
+}
+
+fn main() {
+    // `cargo test --all-targets` runs this too, without `--bench`.
+    if !std::env::args().any(|word| word == "--bench")
+        || !server::is_installed(&server::program(), "--version")
+    {
+        return;
+    }
+    let words: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wants = |section: &str| words.is_empty() || words.iter().any(|word| word == section);
+    let runtime: Runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    LocalSet::new().block_on(&runtime, async {
+        if wants("server") {
+            exact("One server", &Server::start(), &[1, 16, 256]).await;
+        }
+        if wants("cluster") {
+            exact("A cluster node", &cluster_of_one(), &[256]).await;
+        }
+        if wants("fast") {
+            fast(&Server::start()).await;
+        }
+    });
+}

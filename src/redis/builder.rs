@@ -1,0 +1,119 @@
+//! The settings of a shared limiter.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::denials::Denials;
+use super::keys::Prefix;
+use super::lease::Lessee;
+use super::limit::Limit;
+use super::outage::Fallback;
+use super::rule::{Rule, Terms};
+use super::{Leases, Outage, Redis, RedisLimiter};
+use crate::{Algorithm, Error, Quota};
+
+const DEFAULT_CAPACITY: usize = 100_000;
+/// A gigabyte and a half of empty slots for each table of fast mode.
+const LARGEST_CAPACITY: usize = 100_000_000;
+
+/// Builds a [`RedisLimiter`]. [`Redis::limiter`] starts one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RedisLimiterBuilder {
+    redis: Redis,
+    name: String,
+    terms: Terms,
+    outage: Outage,
+    capacity: usize,
+    caches_denials: bool,
+    leases: Option<Leases>,
+}
+
+impl RedisLimiterBuilder {
+    pub(super) fn new(redis: Redis, name: &str, quota: Quota) -> Self {
+        Self {
+            redis,
+            name: name.to_owned(),
+            terms: Terms {
+                quota,
+                algorithm: Algorithm::default(),
+                refill_every: None,
+                sub_buckets: None,
+            },
+            outage: Outage::default(),
+            capacity: DEFAULT_CAPACITY,
+            caches_denials: false,
+            leases: None,
+        }
+    }
+
+    /// The default is GCRA.
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.terms.algorithm = algorithm;
+        self
+    }
+
+    /// Refills a token bucket in whole batches, as [`Builder::refill_every`](crate::Builder::refill_every) does.
+    pub fn refill_every(mut self, interval: Duration) -> Self {
+        self.terms.refill_every = Some(interval);
+        self
+    }
+
+    /// Splits a sliding window counter's period, as [`Builder::sub_buckets`](crate::Builder::sub_buckets) does.
+    pub fn sub_buckets(mut self, count: u32) -> Self {
+        self.terms.sub_buckets = Some(count);
+        self
+    }
+
+    /// What decides when Redis does not. The default is a local limiter with half of the quota.
+    pub fn on_outage(mut self, outage: Outage) -> Self {
+        self.outage = outage;
+        self
+    }
+
+    /// How many keys each table in this process is sized for: the limiter for outages, the denials
+    /// and the leases. The default is 100,000. It does not limit the keys in Redis.
+    pub fn local_capacity(mut self, capacity: usize) -> Self {
+        self.capacity = capacity;
+        self
+    }
+
+    /// Denies a client that Redis has denied until its wait is over, with no round trip.
+    ///
+    /// This never admits more. It can deny more in one way: a refund or reset that is made by
+    /// another process, or that races with the denial, goes unseen until the wait is over.
+    pub fn cache_denials(mut self) -> Self {
+        self.caches_denials = true;
+        self
+    }
+
+    /// Takes units from Redis in blocks and spends them locally. Also
+    /// [caches denials](Self::cache_denials).
+    pub fn leases(mut self, leases: Leases) -> Self {
+        self.leases = Some(leases);
+        self.cache_denials()
+    }
+
+    /// Checks the settings and allocates the local tables. It does not call Redis.
+    pub fn build(self) -> Result<RedisLimiter, Error> {
+        let Self { redis, name, terms, outage, capacity, caches_denials, leases } = self;
+        let (prefix, rule) = (Prefix::new(&name)?, Rule::new(terms)?);
+        if !(1..=LARGEST_CAPACITY).contains(&capacity) {
+            return Err(Error::new(format!(
+                "the local capacity is {capacity}; it must be 1 to {LARGEST_CAPACITY}"
+            )));
+        }
+        let limit = Limit {
+            prefix,
+            rule,
+            fallback: Fallback::new(outage, terms, capacity, |local| {
+                local.clock(redis.clock.clone())
+            })?,
+            denials: caches_denials.then(|| Arc::new(Denials::new(capacity))),
+            built_at: redis.now(),
+            redis,
+        };
+        let lessee = leases.map(|leases| Lessee::new(leases, &limit, capacity)).transpose()?;
+        Ok(RedisLimiter { limit: Arc::new(limit), scope: None, lessee })
+    }
+}

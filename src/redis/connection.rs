@@ -1,0 +1,140 @@
+//! The handle on a server, a cluster or a set of sentinels.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::RedisLimiterBuilder;
+use super::link::{Link, Settings};
+use crate::{Clock, Error, ManualClock, Quota};
+
+/// Long enough for a busy host's hiccup, since a missed deadline starts an outage.
+const DEFAULT_DEADLINE: Duration = Duration::from_millis(250);
+const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// A connection to Redis or Valkey that repairs itself. Clones share it.
+///
+/// | URL | Reaches |
+/// |---|---|
+/// | `redis://[user:password@]host[:port][/database]` | one server, or the cluster that it is in |
+/// | `redis://a:7000,b:7000` | the same through whichever host answers as a primary |
+/// | `redis+sentinel://a,b,c/name[/database]` | the primary that the sentinels name |
+/// | `rediss://...`, `rediss+sentinel://...` | any of these over TLS |
+/// | `unix:///path` | a server on a Unix socket |
+///
+/// TLS takes the options `?ca=FILE&cert=FILE&key=FILE`, and sentinels take `sentinel_username` and
+/// `sentinel_password`. No error, log line or `Debug` output holds a password.
+///
+/// Its background tasks run on the tokio runtime that connected it, until the last clone and the
+/// last limiter are dropped.
+#[derive(Clone)]
+pub struct Redis {
+    pub(super) link: Arc<Link>,
+    pub(crate) clock: Clock,
+    /// `None` under a manual clock.
+    origin: Option<Instant>,
+}
+
+impl Redis {
+    /// Connects with the default deadline. Fails if no server answers.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// Like [`connect`](Self::connect), with a choice of settings.
+    pub fn builder(url: &str) -> RedisBuilder {
+        RedisBuilder {
+            url: url.to_owned(),
+            deadline: DEFAULT_DEADLINE,
+            must_answer: true,
+            clock: None,
+        }
+    }
+
+    /// Starts a limiter. Every process that uses the same `name` shares each key's budget.
+    pub fn limiter(&self, name: &str, quota: Quota) -> RedisLimiterBuilder {
+        RedisLimiterBuilder::new(self.clone(), name, quota)
+    }
+
+    /// Whether every key has a server in working order, as far as is known. For health checks.
+    pub fn is_available(&self) -> bool {
+        self.link.is_available()
+    }
+
+    /// The cause of the latest failed call or attempt to connect. It stays after recovery.
+    pub fn last_error(&self) -> Option<Error> {
+        self.link.last_error()
+    }
+
+    /// How many calls have been sent to a server, counting each redirect as one more.
+    pub fn round_trips(&self) -> u64 {
+        self.link.calls()
+    }
+
+    /// This process's time in microseconds. Only differences are used: the server's may differ.
+    #[inline]
+    pub(super) fn now(&self) -> u64 {
+        self.origin.map_or_else(|| self.clock.unix_time(), |origin| origin.elapsed()).as_micros()
+            as u64
+    }
+}
+
+impl fmt::Debug for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redis").field("is_available", &self.is_available()).finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Redis`] connection.
+#[derive(Clone)]
+#[must_use]
+pub struct RedisBuilder {
+    url: String,
+    deadline: Duration,
+    must_answer: bool,
+    clock: Option<ManualClock>,
+}
+
+impl RedisBuilder {
+    /// How long a call may take before the [`Outage`](super::Outage) policy decides instead.
+    /// The default is 250 ms.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Lets [`connect`](Self::connect) succeed when no server answers, so that a service can start
+    /// during an outage. A refused password then shows only in [`Redis::last_error`].
+    pub fn start_during_outage(mut self) -> Self {
+        self.must_answer = false;
+        self
+    }
+
+    /// For tests: sends this clock's time with each call, in place of the server's. Keys then
+    /// expire an hour later than they would.
+    pub fn clock(mut self, clock: ManualClock) -> Self {
+        self.clock = Some(clock);
+        self
+    }
+
+    /// Connects, and checks that the server runs the script.
+    pub async fn connect(self) -> Result<Redis, Error> {
+        if self.deadline.is_zero() || self.deadline > LONGEST_DEADLINE {
+            return Err(Error::new(format!(
+                "the deadline is {:?}; it must be above zero and at most an hour",
+                self.deadline
+            )));
+        }
+        let mut settings = Settings::new(&self.url, self.deadline)?;
+        settings.clock = self.clock.clone();
+        let origin = self.clock.is_none().then(Instant::now);
+        let clock = self.clock.map(Clock::from).unwrap_or_default();
+        Ok(Redis { link: Arc::new(Link::open(settings, self.must_answer).await?), clock, origin })
+    }
+}
+
+impl fmt::Debug for RedisBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisBuilder").field("deadline", &self.deadline).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,55 @@
+//! Remembers whom Redis has denied, until their wait is over.
+
+use std::time::Duration;
+
+use super::report::Report;
+use super::rule::Rule;
+use super::slots::{Entry, Slots};
+use crate::Decision;
+
+/// Times are this process's.
+struct Denial {
+    hash: u64,
+    /// The whole state, so that a request of any cost gets its own exact wait.
+    report: Report,
+    /// Counting from the reply's arrival keeps every wait long enough.
+    received_at: u64,
+    ends_at: u64,
+}
+
+impl Entry for Denial {
+    fn hash(&self) -> u64 {
+        self.hash
+    }
+
+    fn is_live(&self, now: u64) -> bool {
+        now < self.ends_at
+    }
+}
+
+pub(super) struct Denials(Slots<Denial>);
+
+impl Denials {
+    pub fn new(capacity: usize) -> Self {
+        Self(Slots::new(capacity))
+    }
+
+    pub fn recall(&self, rule: &Rule, key: &str, cost: u64, now: u64) -> Option<Decision> {
+        self.0.read(self.0.hash(&key), now, |denial| {
+            let elapsed = now.saturating_sub(denial.received_at);
+            denial.report.later_denial(rule, elapsed, cost).map(Decision::known)
+        })
+    }
+
+    pub fn remember(&self, key: &str, report: &Report, wait: Duration, now: u64) {
+        let ends_at = now.saturating_add(wait.as_micros() as u64);
+        self.0.insert(
+            Denial { hash: self.0.hash(&key), report: report.clone(), received_at: now, ends_at },
+            now,
+        );
+    }
+
+    pub fn forget(&self, key: &str) {
+        self.0.remove(self.0.hash(&key));
+    }
+}

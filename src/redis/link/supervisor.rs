@@ -1,0 +1,216 @@
+//! The background task that finds the primaries and keeps a connection to each.
+//!
+//! Callers never connect and never probe. They use the routes that are published here, and wake
+//! this task when one turns out to be wrong.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis::Value;
+use tokio::time::{sleep, timeout};
+
+use super::node::{Connection, Node, fault};
+use super::url::Address;
+use super::{Routes, SLOTS, Shared};
+use crate::Error;
+
+/// The pause between rounds starts here, and doubles while a server is unreachable.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// How often all is checked unasked: a replaced primary can go on taking writes without an error.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// Cluster nodes redirect by themselves, and their slot map is costly to ask for.
+const CHECK_CLUSTER_EVERY: Duration = Duration::from_secs(5);
+
+/// The primary of each range of slots, in order.
+type Layout = Vec<(RangeInclusive<u16>, Address)>;
+
+pub(super) struct Supervisor {
+    shared: Arc<Shared>,
+    layout: Layout,
+    nodes: HashMap<Address, Arc<Node>>,
+    sentinel: Option<Connection>,
+    /// How long a new connection may take over its first script.
+    probe_patience: Duration,
+}
+
+impl Supervisor {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            probe_patience: shared.settings.patience(),
+            shared,
+            layout: Layout::new(),
+            nodes: HashMap::new(),
+            sentinel: None,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let mut pause = SHORTEST_PAUSE;
+        loop {
+            let routes = self.shared.routes.load_full();
+            if routes.is_complete() {
+                let is_cluster = self.layout.len() > 1;
+                let idle = if is_cluster { CHECK_CLUSTER_EVERY } else { CHECK_EVERY };
+                let _ = timeout(idle, self.shared.wake.notified()).await;
+            }
+            drop(routes);
+            let _ = self.refresh().await;
+            pause = match self.shared.routes.load().is_complete() {
+                true => SHORTEST_PAUSE,
+                false => LONGEST_PAUSE.min(pause * 2),
+            };
+            sleep(pause).await;
+        }
+    }
+
+    /// One round. Fails if it leaves no server to call.
+    pub async fn refresh(&mut self) -> Result<(), Error> {
+        self.nodes.retain(|_, node| !node.has_failed());
+        let mut trouble = None;
+        match self.discover().await {
+            Ok(layout) => self.layout = layout,
+            // The servers that are known may be fine while, say, the sentinels are not.
+            Err(error) => trouble = Some(error),
+        }
+        let mut wanted = self.shared.take_redirects();
+        wanted.extend(self.layout.iter().map(|(_, address)| address.clone()));
+        let reached = join_all(wanted.iter().map(|address| self.reach_primary(address))).await;
+
+        self.nodes.clear();
+        let mut nodes = HashMap::new();
+        for (address, node) in wanted.into_iter().zip(reached) {
+            match &node {
+                Ok(node) => _ = self.nodes.insert(address.clone(), Arc::clone(node)),
+                Err(error) => _ = trouble.get_or_insert_with(|| error.clone()),
+            }
+            nodes.insert(address, node.ok());
+        }
+        let slots = (self.layout.iter())
+            .filter_map(|(slots, owner)| Some((slots.clone(), Arc::clone(self.nodes.get(owner)?))))
+            .collect();
+        if let Some(error) = &trouble {
+            self.shared.report(error);
+        }
+        self.shared.publish(Routes { slots, nodes });
+        // From now on, a server that is slower than the deadline stays out of use.
+        self.probe_patience = self.shared.settings.deadline;
+        match trouble {
+            Some(error) if self.nodes.is_empty() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn reach(&self, address: &Address) -> Result<Arc<Node>, Error> {
+        match self.nodes.get(address) {
+            Some(node) => Ok(Arc::clone(node)),
+            None => Node::connect(&self.shared.settings, address, self.probe_patience)
+                .await
+                .map(Arc::new),
+        }
+    }
+
+    async fn reach_primary(&self, address: &Address) -> Result<Arc<Node>, Error> {
+        let node = self.reach(address).await?;
+        let patience = self.shared.settings.patience();
+        match node.connection().hello(patience).await?.is_replica {
+            true => Err(is_replica(address)),
+            false => Ok(node),
+        }
+    }
+
+    /// Asks whoever answered last time, then each host of the URL, until one knows.
+    async fn discover(&mut self) -> Result<Layout, Error> {
+        let shared = Arc::clone(&self.shared);
+        let target = &shared.settings.target;
+        let mut candidates: Vec<Address> = match &self.sentinel {
+            Some(sentinel) => vec![Address::clone(&sentinel.address)],
+            None if target.service.is_none() => self.nodes.keys().cloned().collect(),
+            None => Vec::new(),
+        };
+        candidates.extend(target.seeds.iter().cloned());
+        if target.service.is_none() {
+            // The cluster may have outlived every node that the URL lists.
+            candidates.extend(self.layout.iter().map(|(_, address)| address.clone()));
+        }
+        let mut seen = HashSet::new();
+        candidates.retain(|address| seen.insert(address.clone()));
+        let mut errors = Vec::new();
+        for address in &candidates {
+            let layout = match &target.service {
+                Some(service) => self.ask_sentinel(address, service).await,
+                None => self.ask_server(address).await,
+            };
+            match layout {
+                Ok(layout) => return Ok(layout),
+                Err(error) => errors.push(error.to_string()),
+            }
+            self.nodes.remove(address);
+        }
+        Err(Error::new(errors.join("; ")))
+    }
+
+    async fn ask_sentinel(&mut self, address: &Address, service: &str) -> Result<Layout, Error> {
+        let settings = &self.shared.settings;
+        let patience = settings.patience();
+        let sentinel = match self.sentinel.take() {
+            Some(sentinel) => sentinel,
+            None => Connection::open(settings.target.sentinel(address), address, patience).await?,
+        };
+        let mut question = redis::cmd("SENTINEL");
+        question.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
+        let primary: Option<(String, u16)> = sentinel.query(&question, patience).await?;
+        let (host, port) = primary
+            .ok_or_else(|| fault(address, &format!("knows no primary named {service:?}")))?;
+        let primary = address.peer(&host, port);
+        // A sentinel that is cut off names the old primary; the next one may know better.
+        let node = self.reach_primary(&primary).await?;
+        self.nodes.insert(primary.clone(), node);
+        self.sentinel = Some(sentinel);
+        Ok(vec![(0..=SLOTS - 1, primary)])
+    }
+
+    async fn ask_server(&mut self, address: &Address) -> Result<Layout, Error> {
+        let node = self.reach(address).await?;
+        self.nodes.insert(address.clone(), Arc::clone(&node));
+        let patience = self.shared.settings.patience();
+        let hello = node.connection().hello(patience).await?;
+        if !hello.is_cluster {
+            return match hello.is_replica {
+                true => Err(is_replica(address)),
+                false => Ok(vec![(0..=SLOTS - 1, address.clone())]),
+            };
+        }
+        let mut question = redis::cmd("CLUSTER");
+        let ranges: Vec<Value> = (node.connection().query(question.arg("SLOTS"), patience)).await?;
+        let layout = ranges.iter().map(|range| slot_range(range, address));
+        let mut layout =
+            (layout.collect::<Option<Layout>>()).filter(|layout| !layout.is_empty()).ok_or_else(
+                || fault(address, "is in a cluster that has no map of its slots yet"),
+            )?;
+        layout.sort_by_key(|(slots, _)| *slots.start());
+        Ok(layout)
+    }
+}
+
+/// Reads one `[first, last, [host, port, ...], replicas...]` of `CLUSTER SLOTS`.
+fn slot_range(range: &Value, asked: &Address) -> Option<(RangeInclusive<u16>, Address)> {
+    let number = |value| redis::from_redis_value_ref::<u16>(value).ok();
+    let [first, last, primary, ..] = range.as_sequence()? else {
+        return None;
+    };
+    let [host, port, ..] = primary.as_sequence()? else {
+        return None;
+    };
+    let host: Option<String> = redis::from_redis_value_ref(host).ok()?;
+    let primary = asked.peer(&host.unwrap_or_default(), number(port)?);
+    Some((number(first)?..=number(last)?, primary))
+}
+
+fn is_replica(address: &Address) -> Error {
+    fault(address, "is a replica, and limits need the primary")
+}

@@ -1,0 +1,277 @@
+//! The URL that says where the servers are and how to sign in.
+//!
+//! No message here quotes the URL: in a mistyped one, any part may be a password.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use redis::{
+    ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
+    RedisConnectionInfo, TlsCertificates,
+};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::Error;
+
+const SENTINEL_PORT: u16 = 26379;
+const TLS_OPTIONS: [&str; 3] = ["ca", "cert", "key"];
+const SENTINEL_OPTIONS: [&str; 2] = ["sentinel_username", "sentinel_password"];
+
+/// Where one server listens. A Unix socket is its path, with port 0.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    fn of(info: &ConnectionInfo) -> Self {
+        match info.addr() {
+            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+                Self { host: host.clone(), port: *port }
+            }
+            socket => Self { host: socket.to_string(), port: 0 },
+        }
+    }
+
+    /// An address that this server gave for a node. An empty host means its own.
+    pub fn peer(&self, host: &str, port: u16) -> Self {
+        let host = if host.is_empty() { &self.host } else { host };
+        Self { host: host.to_owned(), port }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            0 => f.write_str(&self.host),
+            port if self.host.contains(':') => write!(f, "[{}]:{port}", self.host),
+            port => write!(f, "{}:{port}", self.host),
+        }
+    }
+}
+
+/// A parsed URL.
+pub(super) struct Target {
+    /// The hosts that it lists: servers, or sentinels if there is a `service`.
+    pub seeds: Vec<Address>,
+    /// The name under which the sentinels know the primary.
+    pub service: Option<String>,
+    server: ConnectionInfo,
+    sentinel_login: RedisConnectionInfo,
+    certificates: Option<TlsCertificates>,
+}
+
+impl Target {
+    pub fn parse(url: &str) -> Result<Self, Error> {
+        let (scheme, rest) = url.trim().split_once("://").ok_or_else(unknown_scheme)?;
+        let scheme = scheme.to_ascii_lowercase();
+        let (scheme, through_sentinels) = match scheme.strip_suffix("+sentinel") {
+            Some(scheme) => (scheme, true),
+            None => (scheme.as_str(), false),
+        };
+        match scheme {
+            "redis" | "valkey" => Self::parse_tcp("redis", through_sentinels, rest),
+            "rediss" | "valkeys" => Self::parse_tcp("rediss", through_sentinels, rest),
+            "unix" | "redis+unix" | "valkey+unix" if !through_sentinels => {
+                let server = connection_info(&format!("unix://{rest}"))?;
+                Ok(Self {
+                    seeds: vec![Address::of(&server)],
+                    service: None,
+                    server,
+                    sentinel_login: RedisConnectionInfo::default(),
+                    certificates: None,
+                })
+            }
+            _ => Err(unknown_scheme()),
+        }
+    }
+
+    fn parse_tcp(scheme: &str, through_sentinels: bool, rest: &str) -> Result<Self, Error> {
+        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        if tail.contains(['@', '#']) {
+            return Err(invalid("write / ? # and @ in a password as %2F %3F %23 and %40"));
+        }
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
+        let path = path.trim_matches('/');
+        let (service, database) = match (through_sentinels, path.split_once('/')) {
+            (false, _) => (None, path),
+            (true, Some((service, database))) => (Some(service), database),
+            (true, None) if path.is_empty() => {
+                return Err(invalid(
+                    "name the primary after the sentinels, as in redis+sentinel://host/mymaster",
+                ));
+            }
+            (true, None) => (Some(path), ""),
+        };
+
+        let servers = hosts.split(',').map(str::trim).map(|host| {
+            let has_port = host.rfind(':') > host.rfind(']');
+            let port = match through_sentinels && !has_port {
+                true => format!(":{SENTINEL_PORT}"),
+                false => String::new(),
+            };
+            connection_info(&format!("{scheme}://{login}@{host}{port}/{database}"))
+        });
+        let mut servers = servers.collect::<Result<Vec<_>, _>>()?;
+
+        let options = options(query, scheme == "rediss", through_sentinels)?;
+        let mut sentinel_login = RedisConnectionInfo::default();
+        if let Some(username) = options.get("sentinel_username") {
+            sentinel_login = sentinel_login.set_username(username);
+        }
+        if let Some(password) = options.get("sentinel_password") {
+            sentinel_login = sentinel_login.set_password(password);
+        }
+        Ok(Self {
+            seeds: servers.iter().map(Address::of).collect(),
+            service: service.map(str::to_owned),
+            server: servers.swap_remove(0),
+            sentinel_login,
+            certificates: certificates(&options)?,
+        })
+    }
+
+    pub fn server(&self, address: &Address) -> redis::RedisResult<redis::Client> {
+        self.client(address, self.server.redis_settings())
+    }
+
+    pub fn sentinel(&self, address: &Address) -> redis::RedisResult<redis::Client> {
+        self.client(address, &self.sentinel_login)
+    }
+
+    fn client(
+        &self,
+        address: &Address,
+        login: &RedisConnectionInfo,
+    ) -> redis::RedisResult<redis::Client> {
+        let mut socket = self.server.addr().clone();
+        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
+            &mut socket
+        {
+            (*host, *port) = (address.host.clone(), address.port);
+        }
+        if matches!(socket, ConnectionAddr::TcpTls { .. }) {
+            // rustls panics if the program has chosen no provider. An `Err` means that it has.
+            #[allow(
+                deprecated,
+                reason = "ring has no post-quantum key exchange, but aws-lc is a far heavier build"
+            )]
+            let _ = rustls::crypto::ring::default_provider().install_default();
+        }
+        let info = (self.server.clone())
+            .set_addr(socket)
+            .set_redis_settings(login.clone().set_protocol(ProtocolVersion::RESP2))
+            .set_tcp_settings(self.server.tcp_settings().clone().set_nodelay(true));
+        match &self.certificates {
+            Some(certificates) => redis::Client::build_with_tls(info, certificates.clone()),
+            None => redis::Client::open(info),
+        }
+    }
+}
+
+fn connection_info(url: &str) -> Result<ConnectionInfo, Error> {
+    url.into_connection_info().map_err(|_| {
+        invalid("expected [user:password@]host[:port][,host[:port]...][/database number]")
+    })
+}
+
+fn options(query: &str, tls: bool, sentinels: bool) -> Result<HashMap<String, String>, Error> {
+    // A plus is common in passwords and means a space only in forms.
+    let url = format!("redis://host/?{}", query.replace('+', "%2B"));
+    let url = redis::parse_redis_url(&url).ok_or_else(|| invalid("its options do not parse"))?;
+    let options: HashMap<_, _> = url.query_pairs().into_owned().collect();
+    let applies = |name: &str| {
+        tls && TLS_OPTIONS.contains(&name) || sentinels && SENTINEL_OPTIONS.contains(&name)
+    };
+    if !options.keys().all(|name| applies(name)) {
+        return Err(invalid(
+            "its options are ca, cert and key (with rediss), \
+             and sentinel_username and sentinel_password (with +sentinel)",
+        ));
+    }
+    Ok(options)
+}
+
+fn certificates(options: &HashMap<String, String>) -> Result<Option<TlsCertificates>, Error> {
+    let [root_cert, cert, key] = TLS_OPTIONS.map(|name| {
+        let contents = options.get(name).map(std::fs::read).transpose();
+        contents.map_err(|cause| invalid(&format!("cannot read the file given as {name}: {cause}")))
+    });
+    let root_cert = root_cert?;
+    if root_cert.as_ref().is_some_and(|pem| CertificateDer::pem_slice_iter(pem).next().is_none()) {
+        return Err(invalid(
+            "the file given as ca has no certificate in PEM form (plain text, no byte order mark)",
+        ));
+    }
+    let client_tls = match (cert?, key?) {
+        (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
+        (None, None) => None,
+        _ => return Err(invalid("cert and key go together")),
+    };
+    let any = root_cert.is_some() || client_tls.is_some();
+    Ok(any.then_some(TlsCertificates { client_tls, root_cert }))
+}
+
+fn unknown_scheme() -> Error {
+    invalid(
+        "it must start with redis://, rediss://, redis+sentinel://, rediss+sentinel:// or unix://",
+    )
+}
+
+fn invalid(advice: &str) -> Error {
+    Error::new(format!("invalid Redis URL: {advice}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seeds(target: &Target) -> Vec<String> {
+        target.seeds.iter().map(Address::to_string).collect()
+    }
+
+    #[test]
+    fn a_url_lists_several_hosts_under_one_login() {
+        let target = Target::parse(" Valkey://app:p,w%2F@a, b:7000,[::1]/3\n").unwrap();
+        assert_eq!(seeds(&target), ["a:6379", "b:7000", "[::1]:6379"]);
+        let login = target.server.redis_settings();
+        assert_eq!(login.username(), Some("app"));
+        assert_eq!((login.password(), login.db()), (Some("p,w/"), 3));
+    }
+
+    #[test]
+    fn sentinels_have_their_own_port_and_password() {
+        let url = "redis+sentinel://:data@a,[::1],[::1]:5/main/2?sentinel_password=a+b%40";
+        let target = Target::parse(url).unwrap();
+        assert_eq!(seeds(&target), ["a:26379", "[::1]:26379", "[::1]:5"]);
+        assert_eq!(target.service.as_deref(), Some("main"));
+        assert_eq!(target.sentinel_login.password(), Some("a+b@"));
+        assert_eq!(target.server.redis_settings().password(), Some("data"));
+        assert_eq!(target.server.redis_settings().db(), 2);
+    }
+
+    #[test]
+    fn a_bad_url_is_explained_and_never_quoted() {
+        for (url, advice) in [
+            ("hunter2@host", "must start with"),
+            ("http://:hunter2@host", "must start with"),
+            ("redis://:hunter2@", "expected"),
+            ("redis://user:hunter2", "expected"),
+            ("redis://:hunter2@host/first", "expected"),
+            ("redis://user:12/hunter2@host", "%2F"),
+            ("redis://user:12#hunter2@host", "%23"),
+            ("redis://host?hunter2", "its options are"),
+            ("redis://:hunter2@host?ca=ca.pem", "with rediss"),
+            ("rediss://:hunter2@host?ca=missing.pem", "cannot read"),
+            ("rediss://:hunter2@host?cert=Cargo.toml", "go together"),
+            ("redis+sentinel://:hunter2@host", "name the primary"),
+        ] {
+            let message = Target::parse(url).err().expect(url).to_string();
+            assert!(message.contains(advice), "{url}: {message}");
+            assert!(!message.contains("hunter2"), "{url}: {message}");
+        }
+    }
+}

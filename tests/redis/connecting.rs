@@ -1,0 +1,132 @@
+//! Passwords, databases, sockets and TLS.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use ratecell::redis::Redis;
+
+use crate::support::*;
+
+async fn passes_of_three(url: &str, key: &str) -> u64 {
+    flood(&connect(url).await.limiter("api", quota("2/h")).build().unwrap(), key, 3).await
+}
+
+#[tokio::test]
+async fn a_password_works_and_is_never_shown() {
+    needs_redis!();
+    let mut server = Server::with("requirepass hunter2/@");
+    let url = |login: &str| format!("redis://{login}127.0.0.1:{}", server.port);
+    let right = url(":hunter2%2F%40@");
+    assert_eq!(passes_of_three(&right, "a").await, 2);
+    assert_refused(Redis::connect(&url("")).await, "needs a password");
+
+    let mut shown = Vec::new();
+    for login in [":hunter2@", "hunter2:hunter2@", "hunter2@", ":hunter2/@@"] {
+        let error = Redis::connect(&url(login)).await.unwrap_err();
+        assert!(error.to_string().contains("password"), "{error}");
+        shown.push(format!("{error} {error:?}"));
+    }
+    let redis = connect(&right).await;
+    let builder = redis.limiter("api", quota("2/h"));
+    shown.push(format!("{:?} {redis:?} {builder:?}", Redis::builder(&right)));
+    let limiter = builder.build().unwrap();
+    server.kill();
+    shown.push(format!("{limiter:?} {:?} {:?}", limiter.reset("a").await, redis.last_error()));
+    assert!(shown.iter().all(|text| !text.contains("hunter2")), "{shown:#?}");
+}
+
+#[tokio::test]
+async fn the_documented_access_rule_is_enough() {
+    needs_redis!();
+    let manual = include_str!("../../docs/redis.md");
+    let rule = manual.lines().find_map(|line| line.strip_prefix("ACL SETUSER ")).unwrap();
+    let server = Server::with(&format!("user default off\nuser {rule}"));
+    let url = format!("redis://limiter:PASSWORD@127.0.0.1:{}/1", server.port);
+    let redis = connect(&url).await;
+    for text in ["100/h", "200/day"] {
+        for &algorithm in ratecell::Algorithm::ALL {
+            let limiter = redis
+                .limiter("api", quota(text))
+                .algorithm(algorithm)
+                .local_capacity(1)
+                .build()
+                .unwrap();
+            assert_eq!(flood(&limiter, algorithm.name(), 90).await, 90);
+            assert_eq!(flood(&limiter, "changing", 1).await, 1);
+        }
+    }
+    redis.limiter("api", quota("1/s")).build().unwrap().reset("changing").await.unwrap();
+    assert!(redis.last_error().is_none(), "{:?}", redis.last_error());
+}
+
+#[tokio::test]
+async fn databases_are_apart_and_a_unix_socket_reaches_the_same_one() {
+    needs_redis!();
+    let server = Server::with("unixsocket socket");
+    assert_eq!(passes_of_three(&server.url(), "a").await, 2);
+    assert_eq!(passes_of_three(&format!("{}/3", server.url()), "a").await, 2);
+    assert_eq!(
+        passes_of_three(&format!("unix://{}", server.file("socket").display()), "a").await,
+        0
+    );
+}
+
+#[tokio::test]
+async fn a_server_without_scripts_or_a_deadline_of_zero_is_refused() {
+    needs_redis!();
+    let server = Server::with("rename-command EVAL \"\"");
+    assert_refused(Redis::connect(&server.url()).await, "EVAL");
+    for deadline in [Duration::ZERO, Duration::MAX] {
+        assert_refused(
+            Redis::builder(&server.url()).deadline(deadline).connect().await,
+            "deadline",
+        );
+    }
+}
+
+/// Writes NAME.pem and NAME.key: an authority, or a certificate for 127.0.0.1 from one.
+fn certify(directory: &Path, name: &str, authority: Option<&str>) {
+    let mut words = format!(
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 \
+         -subj /CN={name} -keyout {name}.key -out {name}.pem"
+    );
+    if let Some(authority) = authority {
+        words += &format!(
+            " -CA {authority}.pem -CAkey {authority}.key \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        );
+    }
+    let output =
+        Command::new("openssl").args(words.split(' ')).current_dir(directory).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[tokio::test]
+async fn tls_checks_the_server_and_can_identify_the_client() {
+    needs_redis!();
+    if !is_installed("openssl", "version") {
+        return;
+    }
+    let directory = tempfile::tempdir().unwrap();
+    for (name, authority) in
+        [("ca", None), ("stranger", None), ("server", Some("ca")), ("client", Some("ca"))]
+    {
+        certify(directory.path(), name, authority);
+    }
+    let (at, port) = (directory.path().display(), free_port());
+    let server = Server::with(&format!(
+        "tls-port {port}\ntls-cert-file {at}/server.pem\ntls-key-file {at}/server.key\n\
+         tls-ca-cert-file {at}/ca.pem\ntls-auth-clients no"
+    ));
+    let url = |options: &str| format!("rediss://127.0.0.1:{port}{options}");
+    assert_eq!(passes_of_three(&url(&format!("?ca={at}/ca.pem")), "a").await, 2);
+    assert_refused(Redis::connect(&url(&format!("?ca={at}/stranger.pem"))).await, "certificate");
+    assert_refused(Redis::connect(&url("")).await, "certificate");
+    assert_refused(Redis::connect(&url(&format!("?ca={at}/ca.key"))).await, "no certificate");
+
+    server.run("CONFIG SET tls-auth-clients yes");
+    assert!(Redis::connect(&url(&format!("?ca={at}/ca.pem"))).await.is_err());
+    let mutual = url(&format!("?ca={at}/ca.pem&cert={at}/client.pem&key={at}/client.key"));
+    assert_eq!(passes_of_three(&mutual, "b").await, 2);
+}

@@ -1,0 +1,106 @@
+//! Several limits on one request.
+
+use futures_util::future::join_all;
+use ratecell::Algorithm::{self, Gcra, LeakyBucket};
+use ratecell::Outcome;
+use ratecell::redis::{Leases, RedisLimits};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_denial_by_one_limit_charges_no_other() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    for &algorithm in Algorithm::ALL {
+        for swapped in [false, true] {
+            let mut pair = [rig.limiter(algorithm, "2/min"), rig.named("second", "1/s")];
+            pair.rotate_left(usize::from(swapped));
+            let limits = RedisLimits::new(pair).unwrap();
+            let mut refusals = Vec::new();
+            for second in [0, 0, 1] {
+                rig.at(secs(second));
+                refusals
+                    .push(limits.check((algorithm.name(), u8::from(swapped))).await.refused_by());
+            }
+            assert_eq!(refusals, [None, Some(usize::from(!swapped)), None], "{algorithm}");
+        }
+    }
+    assert_eq!(rig.redis.round_trips(), 6 * 2 * 3);
+}
+
+#[tokio::test]
+async fn a_denial_names_the_longest_wait() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let limits =
+        RedisLimits::new(["2/s", "2/h", "1/min"].map(|text| rig.named(text, text))).unwrap();
+    assert!(limits.check_each("a", [(&"a", 2), (&"a", 2), (&"a", 1)]).await.is_allowed());
+    let denied = limits.check("a").await;
+    assert_eq!((denied.refused_by(), denied.retry_after()), (Some(1), Some(secs(1_800))));
+    let never = limits.check_n("a", 2).await;
+    assert_eq!((never.refused_by(), never.outcome()), (Some(2), Outcome::CostTooLarge));
+}
+
+#[tokio::test]
+async fn an_admission_reports_the_tightest_limit_and_the_longest_delay() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let limits =
+        RedisLimits::new([rig.limiter(LeakyBucket, "1/s burst 10"), rig.limiter(Gcra, "3/min")])
+            .unwrap();
+    assert!(limits.check("a").await.is_allowed());
+    let second = limits.check("a").await;
+    assert_eq!((second.limit(), second.remaining(), second.delay()), (3, 1, secs(1)));
+}
+
+#[tokio::test]
+async fn racing_users_share_their_organisations_limit_exactly() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let (users, organisations) = (rig.named("user", "10/min"), rig.named("organisation", "25/min"));
+    let limits = RedisLimits::new([users.clone(), organisations.clone()]).unwrap();
+    let requests = (0..200).map(|request| {
+        let limits = limits.clone();
+        tokio::spawn(
+            async move { limits.check_each("acme", [(&(request % 4), 1), (&"acme", 1)]).await },
+        )
+    });
+    let decisions = join_all(requests).await;
+    assert_eq!(
+        decisions.into_iter().flatten().filter(|decision| decision.is_allowed()).count(),
+        25
+    );
+    assert_eq!(organisations.peek("acme").await.remaining(), 0);
+    let members = users.scoped("acme");
+    let left = join_all((0..4).map(|user| members.peek(user))).await;
+    assert_eq!(left.iter().map(|decision| decision.remaining()).sum::<u64>(), 40 - 25);
+    assert_eq!(users.scoped("another").peek(0).await.remaining(), 10);
+}
+
+#[tokio::test]
+async fn one_budget_named_twice_is_charged_twice_or_not_at_all() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    for &algorithm in Algorithm::ALL {
+        let limiter = rig.limiter(algorithm, "5/min");
+        let limits = RedisLimits::new([limiter.clone(), limiter.clone()]).unwrap();
+        assert_eq!(limits.check_n("a", 2).await.remaining(), 1);
+        assert!(!limits.check("a").await.is_allowed());
+        assert_eq!(limiter.peek("a").await.remaining(), 1, "{algorithm}");
+    }
+}
+
+#[tokio::test]
+async fn limits_that_cannot_go_together_are_refused() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let one = || rig.named("one", "5/s");
+    assert_refused(RedisLimits::new([]), "1 to 8");
+    assert_refused(RedisLimits::new([(); 9].map(|()| one())), "1 to 8");
+    assert_refused(RedisLimits::new([one(), rig.named("one", "6/s")]), "name");
+    assert_refused(RedisLimits::new([one().scoped("acme")]), "scope");
+    let leased = rig.builder(Gcra, "5/s").leases(Leases::new()).build().unwrap();
+    assert_refused(RedisLimits::new([one(), leased]), "leases");
+    let apart = rig.other().await.limiter("two", quota("5/s")).build().unwrap();
+    assert_refused(RedisLimits::new([one(), apart]), "connection");
+}

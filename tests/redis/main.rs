@@ -1,0 +1,22 @@
+//! Shared limits, against real servers that each test starts on loopback and stops.
+//!
+//! Without `redis-server` on `PATH` the tests say what they left out and pass, unless
+//! `RATECELL_REQUIRE_REDIS=1`. `RATECELL_REDIS_SERVER` names another program, such as `valkey-server`.
+
+#![cfg(unix)]
+
+#[macro_use]
+mod support;
+
+mod cluster;
+mod connecting;
+mod denials;
+mod differential;
+mod exact;
+mod format;
+mod joint;
+mod leases;
+mod operations;
+mod outages;
+mod processes;
+mod sentinel;
