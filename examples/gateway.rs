@@ -47,6 +47,10 @@ struct Options {
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     trust_proxy: Vec<String>,
 
+    /// Share the limits with every gateway on this Redis; needs the feature `redis`
+    #[arg(long, value_name = "URL", conflicts_with = "no_limit")]
+    redis: Option<String>,
+
     /// Serve without the layer, to measure what it costs
     #[arg(long, conflicts_with_all = ["quota", "policy"])]
     no_limit: bool,
@@ -101,14 +105,43 @@ async fn serve(options: Options) -> Result<()> {
 }
 
 async fn backend(options: &Options, observer: &Observer) -> Result<(Backend, Option<Watcher>)> {
+    if let Some(url) = &options.redis {
+        return shared_backend(url, options, observer).await;
+    }
     let Some(path) = &options.policy else {
         return Ok((Limiter::new(options.quota, CAPACITY)?.into(), None));
     };
     let policy =
         Policy::builder(PolicyConfig::from_file(path)?).observer(observer.clone()).build()?;
-    let watcher = policy.watch(path, POLL_INTERVAL, |result| match result {
+    let watcher = policy.watch(path, POLL_INTERVAL, report_reload)?;
+    Ok((policy.into(), Some(watcher)))
+}
+
+#[cfg(feature = "redis")]
+async fn shared_backend(
+    url: &str,
+    options: &Options,
+    observer: &Observer,
+) -> Result<(Backend, Option<Watcher>)> {
+    const NAME: &str = "gateway";
+    let redis = ratecell::redis::Redis::connect(url).await?;
+    let Some(path) = &options.policy else {
+        return Ok((redis.limiter(NAME, options.quota).build()?.into(), None));
+    };
+    let policy = Policy::builder(PolicyConfig::from_file(path)?).observer(observer.clone());
+    let policy = redis.policy(NAME, policy).build()?;
+    let watcher = policy.watch(path, POLL_INTERVAL, report_reload)?;
+    Ok((policy.into(), Some(watcher)))
+}
+
+#[cfg(not(feature = "redis"))]
+async fn shared_backend(_: &str, _: &Options, _: &Observer) -> Result<(Backend, Option<Watcher>)> {
+    Err("--redis needs a build with the feature `redis`".into())
+}
+
+fn report_reload(result: std::result::Result<(), ratecell::Error>) {
+    match result {
         Ok(()) => eprintln!("gateway: policy reloaded"),
         Err(error) => eprintln!("gateway: the old policy stays: {error}"),
-    })?;
-    Ok((policy.into(), Some(watcher)))
+    }
 }

@@ -39,6 +39,8 @@ mod gate;
 mod identity;
 mod layer;
 mod pace;
+#[cfg(feature = "redis")]
+mod redis;
 mod refusal;
 
 pub use backend::Backend;

@@ -36,6 +36,8 @@ mod limit;
 mod limiter;
 mod link;
 mod outage;
+#[cfg(feature = "policy")]
+mod policy;
 mod report;
 mod rule;
 mod slots;
@@ -48,3 +50,5 @@ pub use lease::Leases;
 pub use ledger::{RedisLedger, RedisReceipt};
 pub use limiter::RedisLimiter;
 pub use outage::Outage;
+#[cfg(feature = "policy")]
+pub use policy::{RedisPolicy, RedisPolicyBuilder};

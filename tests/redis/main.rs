@@ -14,9 +14,15 @@ mod denials;
 mod differential;
 mod exact;
 mod format;
+#[cfg(all(feature = "config", feature = "metrics", feature = "tower"))]
+mod gateway;
 mod joint;
+#[cfg(feature = "tower")]
+mod layer;
 mod leases;
 mod operations;
 mod outages;
+#[cfg(feature = "config")]
+mod policy;
 mod processes;
 mod sentinel;

@@ -1,0 +1,123 @@
+//! A policy file whose limits live in Redis.
+
+use ratecell::policy::{Client, Mode, Policy, PolicyConfig, Request, Status};
+use ratecell::redis::{Outage, RedisPolicy};
+
+use crate::support::*;
+
+const FILE: &str = r#"
+default_tier = "free"
+capacity = 100
+deny = ["192.0.2.0/24"]
+
+[tiers.free.limits.minute]
+quota = "12/min"
+
+[tiers.free.limits.hour]
+quota = "40/h"
+algorithm = "sliding-window-log"
+
+[tiers.free.limits.trial]
+quota = "6/min"
+algorithm = "fixed-window"
+mode = "shadow"
+
+[tiers.internal]
+unlimited = true
+
+[clients]
+robot = "internal"
+partner = { quota = "30/min" }
+
+[[rules]]
+path = "/login"
+quota = "2/min"
+
+[[rules]]
+path = "/export"
+cost = 5
+"#;
+
+fn config(text: &str) -> PolicyConfig {
+    PolicyConfig::from_toml(text).unwrap()
+}
+
+fn only(quota: &str) -> PolicyConfig {
+    config(&format!("capacity = 100\n[tiers.free]\nquota = '{quota}'"))
+}
+
+async fn passes(policy: &RedisPolicy, requests: usize) -> usize {
+    let mut passed = 0;
+    for _ in 0..requests {
+        passed += usize::from(policy.check(Request::new(Client::name("alice"))).await.is_allowed());
+    }
+    passed
+}
+
+#[tokio::test]
+async fn two_instances_judge_as_one_local_policy_does() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let local = Policy::builder(config(FILE)).clock(rig.clock.clone()).build().unwrap();
+    let instances = [rig.redis.clone(), rig.other().await]
+        .map(|redis| redis.policy("api", config(FILE)).build().unwrap());
+    let (mut statuses, mut shadow_denials) = (Vec::new(), 0);
+    for step in 0..900 {
+        rig.clock.advance(millis(250));
+        let client = Client::parse(["alice", "partner", "robot", "192.0.2.1", "alice"][step % 5]);
+        let request = Request::new(client)
+            .route("GET", ["/", "/login", "/", "/export", "/", "/", "/"][step % 7]);
+        let [here, there] =
+            [local.check(request), instances[step % 2].check(request).await].map(|verdict| {
+                let left = verdict.decision().map(|decision| decision.remaining());
+                (verdict.status(), verdict.retry_after(), left, verdict.shadow_denied())
+            });
+        assert_eq!(here, there, "step {step}");
+        statuses.push(here.0);
+        shadow_denials += usize::from(here.3);
+    }
+    let count = |status| statuses.iter().filter(|&&other| other == status).count();
+    assert!(count(Status::Allowed) > 50 && count(Status::Limited) > 50 && shadow_denials > 10);
+    assert_eq!(rig.server.script_runs() as usize, count(Status::Allowed) + count(Status::Limited));
+}
+
+#[tokio::test]
+async fn a_reload_refills_nobody_even_in_an_outage() {
+    needs_redis!();
+    let mut rig = Rig::new().await;
+    let policy = rig.redis.policy("api", only("4/h")).cache_denials().build().unwrap();
+    assert_eq!(passes(&policy, 20).await, 4);
+    policy.reload(only("4/h")).unwrap();
+    assert_eq!((passes(&policy, 20).await, rig.redis.round_trips()), (0, 5));
+    policy.reload(only("6/h")).unwrap();
+    assert_eq!(passes(&policy, 20).await, 2);
+    assert_eq!(passes(&rig.redis.policy("another", only("6/h")).build().unwrap(), 20).await, 6);
+    policy.set_mode("free", Mode::Shadow).unwrap();
+    assert_eq!(passes(&policy, 20).await, 20);
+
+    rig.server.kill();
+    policy.reload(only("8/h")).unwrap();
+    assert_eq!(passes(&policy, 20).await, 4);
+    policy.reload(only("10/h")).unwrap();
+    assert_eq!(passes(&policy, 20).await, 1);
+}
+
+#[tokio::test]
+async fn an_outage_bans_nobody() {
+    needs_redis!();
+    let mut rig = Rig::new().await;
+    let strict = || only("2/h").ban(2, secs(60), secs(60));
+    let policy = rig.redis.policy("api", strict()).build().unwrap();
+    let status = async |policy: &RedisPolicy, name| {
+        policy.check(Request::new(Client::name(name))).await.status()
+    };
+    assert_eq!((passes(&policy, 9).await, status(&policy, "alice").await), (2, Status::Banned));
+    policy.unban(Client::name("alice"));
+    rig.server.kill();
+    assert_eq!((passes(&policy, 9).await, status(&policy, "alice").await), (1, Status::Limited));
+    let closed = rig.redis.policy("api", strict()).on_outage(Outage::Deny).build().unwrap();
+    assert_eq!(
+        (passes(&closed, 9).await, status(&closed, "alice").await),
+        (0, Status::Unavailable)
+    );
+}
