@@ -15,7 +15,7 @@ pub mod text;
 mod time;
 mod traffic;
 
-use std::io::{Cursor, Read};
+use std::io::{self, Cursor, Read};
 
 use anyhow::{Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -108,7 +108,7 @@ fn unpack<'a>(mut bytes: impl Read + 'a) -> Result<impl Read + 'a> {
     bytes.by_ref().take(4).read_to_end(&mut magic)?;
     let bytes = Cursor::new(magic.clone()).chain(bytes);
     let plain: Box<dyn Read + 'a> = match magic[..] {
-        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(bytes)),
+        [0x1f, 0x8b, ..] => Box::new(Gzip(MultiGzDecoder::new(bytes))),
         [b'P', b'K', 3, 4] | [0xd0, 0xcf, 0x11, 0xe0] => {
             bail!("this is a workbook or a zip archive; save it as CSV, or unpack it")
         }
@@ -118,4 +118,15 @@ fn unpack<'a>(mut bytes: impl Read + 'a) -> Result<impl Read + 'a> {
         _ => Box::new(bytes),
     };
     Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain))
+}
+
+/// The decoder's own errors do not say that they are about gzip.
+struct Gzip<R>(MultiGzDecoder<R>);
+
+impl<R: Read> Read for Gzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|cause| {
+            io::Error::new(cause.kind(), format!("its gzip data is cut short or damaged ({cause})"))
+        })
+    }
 }

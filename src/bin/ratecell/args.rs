@@ -1,0 +1,252 @@
+//! The command line.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
+use jiff::fmt::temporal::DateTimeParser;
+use jiff::tz::TimeZone;
+use ratecell::{Algorithm, Quota};
+
+use crate::input::TimeFormat;
+use crate::share::Share;
+
+/// Tells whom a rate limit would hit, from your own logs.
+#[derive(Parser)]
+#[command(
+    name = "ratecell",
+    version,
+    after_help = "\
+Examples:
+  ratecell replay access.log --quota 100/min
+  ratecell suggest access.log --max-denied 0.5%
+  ratecell check policy.toml
+
+Exit status: 0 on success, 1 if a file or the work fails, 2 if the command line is wrong."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run logged requests through limits, and compare what each would deny
+    #[command(after_help = "\
+Examples:
+  ratecell replay access.log --quota 100/min
+  ratecell replay access.log* --quota 100/min --algorithm all --html report.html
+  ratecell replay access.log --quota 100/min --quota '100/min burst 300'
+  ratecell replay access.log --policy policy.toml --json
+  ratecell replay usage.csv --key tenant --cost tokens --quota 10k/min
+  zstdcat access.log.zst | ratecell replay --quota 10/s")]
+    Replay(Replay),
+
+    /// Find the tightest quotas that deny no more than you accept
+    #[command(after_help = "\
+Examples:
+  ratecell suggest access.log --max-denied 0.5%
+  ratecell suggest access.log --max-clients 1% --per min --algorithm all
+  ratecell suggest access.log --max-denied 1% --per min --burst 50")]
+    Suggest(Suggest),
+
+    /// Validate a policy file, and say what it means and how much memory it takes
+    #[command(after_help = "Example:\n  ratecell check policy.toml")]
+    Check {
+        /// The policy, in TOML
+        #[arg(value_hint = ValueHint::FilePath)]
+        file: PathBuf,
+    },
+
+    /// Print a completion script for a shell
+    #[command(after_help = "\
+Examples:
+  source <(ratecell completions bash)
+  ratecell completions fish > ~/.config/fish/completions/ratecell.fish")]
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// A limit for each client, such as 100/min or '10/s burst 50'; may be repeated
+    #[arg(short, long, required_unless_present = "policy")]
+    pub quota: Vec<Quota>,
+
+    /// A policy file to replay, alone or beside quotas; may be repeated
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub policy: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub algorithms: Algorithms,
+
+    #[command(flatten)]
+    pub input: Input,
+
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Suggest {
+    /// Deny at most this share of requests [default: 1%, unless --max-clients is given]
+    #[arg(long, value_name = "SHARE")]
+    pub max_denied: Option<Share>,
+
+    /// Deny anything to at most this share of clients
+    #[arg(long, value_name = "SHARE")]
+    pub max_clients: Option<Share>,
+
+    /// The quota's period, such as min or 10s; may be repeated [default: several]
+    #[arg(long, value_name = "PERIOD", value_delimiter = ',', value_parser = period)]
+    pub per: Vec<Duration>,
+
+    /// Hold a bucket's burst at this, and find the lowest rate [default: the quota's count]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub burst: Option<u64>,
+
+    #[command(flatten)]
+    pub algorithms: Algorithms,
+
+    #[command(flatten)]
+    pub input: Input,
+
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Algorithms {
+    /// How the quota is kept; may be repeated [default: gcra]
+    #[arg(short, long, value_delimiter = ',', value_parser = PickParser)]
+    pub algorithm: Vec<Pick>,
+
+    /// Refill the token bucket in whole batches, at this interval
+    #[arg(long, value_name = "PERIOD", value_parser = period)]
+    pub refill_every: Option<Duration>,
+
+    /// Divide the sliding window counter's period into this many parts
+    #[arg(long, value_name = "N")]
+    pub sub_buckets: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pick {
+    One(Algorithm),
+    All,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct Input {
+    /// Access logs, JSON lines, CSV or TSV, plain or gzipped [default: standard input, also `-`]
+    #[arg(value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub files: Vec<PathBuf>,
+
+    /// The field that names the client: a name, or a column's number
+    #[arg(long, value_name = "FIELD")]
+    pub key: Option<String>,
+
+    /// The field that holds the time
+    #[arg(long, value_name = "FIELD")]
+    pub time: Option<String>,
+
+    /// The field that holds each request's cost, such as bytes [default: each costs 1]
+    #[arg(long, value_name = "FIELD")]
+    pub cost: Option<String>,
+
+    /// day-first, month-first, seconds, milliseconds, spreadsheet, or a strptime pattern
+    #[arg(long, value_name = "FORMAT")]
+    pub time_format: Option<TimeFormat>,
+
+    /// The zone of times that name none, such as Europe/Paris or +01:00
+    #[arg(long, default_value = "UTC", allow_hyphen_values = true, value_parser = zone)]
+    pub zone: TimeZone,
+
+    /// Count the IPv6 addresses of one network as one client [default: 128; a policy uses 64]
+    #[arg(long, value_name = "BITS", value_parser = value_parser!(u8).range(0..=128))]
+    pub ipv6_prefix: Option<u8>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Print JSON in place of the tables
+    #[arg(long)]
+    pub json: bool,
+
+    /// Also write a self-contained report with charts
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub html: Option<PathBuf>,
+
+    /// How many of the most-throttled clients to list
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    pub top: usize,
+}
+
+/// Flags that parse but cannot be carried out. It ends the program with clap's status, 2.
+#[derive(Debug)]
+pub struct Misuse(pub String);
+
+impl fmt::Display for Misuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
+/// Takes every spelling that the library does, and lists the usual ones in help and completions.
+#[derive(Clone)]
+struct PickParser;
+
+impl PickParser {
+    fn names() -> impl Iterator<Item = PossibleValue> {
+        Algorithm::ALL.iter().map(|algorithm| algorithm.name()).chain(["all"]).map(Into::into)
+    }
+}
+
+impl TypedValueParser for PickParser {
+    type Value = Pick;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Pick, clap::Error> {
+        match value.to_string_lossy().parse() {
+            Ok(algorithm) => Ok(Pick::One(algorithm)),
+            Err(_) if value.eq_ignore_ascii_case("all") => Ok(Pick::All),
+            // No other name is listed, so this gives clap's usual error.
+            Err(_) => PossibleValuesParser::new(Self::names())
+                .parse_ref(command, argument, value)
+                .map(|_| Pick::All),
+        }
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Self::names()))
+    }
+}
+
+/// A period is written as in a quota.
+fn period(text: &str) -> Result<Duration, &'static str> {
+    match format!("1/{text}").parse::<Quota>() {
+        Ok(quota) if quota.burst_size() == 1 => Ok(quota.period()),
+        _ => Err("write a period such as s, 10s, min, 15min, h or day"),
+    }
+}
+
+fn zone(name: &str) -> Result<TimeZone, &'static str> {
+    if name.eq_ignore_ascii_case("UTC") {
+        return Ok(TimeZone::UTC);
+    }
+    let zone = DateTimeParser::new().parse_time_zone(name);
+    zone.map_err(|_| "write a zone such as UTC, Europe/Paris or +01:00")
+}

@@ -1,0 +1,181 @@
+//! One self-contained web page. It has no script and fetches nothing.
+
+mod chart;
+mod markup;
+mod sweep;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use ratecell::{Algorithm, Quota};
+
+use self::chart::{COLOURS, GREY, Series};
+use self::markup::{Html, element, table, text};
+use super::Report;
+use super::tables::{self, LEGEND};
+use super::units::{number, percent, period};
+use crate::args::Misuse;
+use crate::load;
+use crate::progress::Progress;
+use crate::replay::{Limit, Replayer, Run, Subject};
+
+/// Refuses a path that cannot be written, or that is more likely a log than a report.
+pub fn check_destination(path: &Path) -> Result<()> {
+    let name = load::name(path);
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let holds_data = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+    if path == Path::new("-") || path.is_dir() {
+        bail!(Misuse("--html takes the name of a file, such as report.html".into()));
+    }
+    if holds_data && extension != "html" && extension != "htm" {
+        bail!(Misuse(format!(
+            "--html would overwrite {name}; name a new file, or one that ends in .html"
+        )));
+    }
+    if path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir()) {
+        bail!("{name}: its directory does not exist");
+    }
+    Ok(())
+}
+
+pub fn render(report: &Report<'_>, replayer: &Replayer<'_>) -> Result<String> {
+    let files: Vec<&str> = report.logs.sources.iter().map(|source| &*source.name).collect();
+    let mut body = vec![
+        element("h1", text("Whom would the limit hit?")),
+        element("p", text(report.summary())),
+        element("p class=quiet", text(files.join(", "))),
+        results(report),
+        over_time(report, replayer)?,
+    ];
+    if let Some(quota) = base_quota(report.featured()) {
+        let progress = Progress::working("Drawing", (Algorithm::ALL.len() + sweep::CELLS) as u64);
+        body.push(algorithms(report, replayer, quota, &progress));
+        body.push(section(
+            "Denials against rate and burst",
+            sweep::render(replayer, quota, &progress),
+        ));
+    }
+    body.push(clients(report));
+    Ok(markup::page("ratecell report", body.into_iter().collect()))
+}
+
+fn section(title: &str, parts: impl IntoIterator<Item = Html>) -> Html {
+    element("section", [element("h2", text(title))].into_iter().chain(parts).collect())
+}
+
+/// The quota that the comparisons turn on. For a policy it is that of the busiest limit.
+fn base_quota(run: &Run) -> Option<Quota> {
+    match &run.subject {
+        Subject::Limit(limit, _) => Some(limit.quota),
+        Subject::Policy(policy) => {
+            policy.limits.iter().rev().max_by_key(|limit| limit.requests).map(|limit| limit.quota)
+        }
+    }
+}
+
+fn results(report: &Report<'_>) -> Html {
+    let legend = LEGEND.map(|(term, meaning)| element("li", text(format!("{term}: {meaning}."))));
+    let mut parts = vec![
+        table(&tables::results(report, &report.runs)),
+        element("ul class=quiet", legend.into_iter().collect()),
+    ];
+    parts.extend(
+        report.runs.iter().flat_map(tables::remarks).map(|remark| element("p", text(remark))),
+    );
+    for run in &report.runs {
+        if let Subject::Policy(policy) = &run.subject {
+            parts.push(element("h3", text(format!("Limits of {}", policy.file))));
+            parts.push(table(&tables::limits(policy)));
+        }
+    }
+    let Some(goal) = report.goal else { return section("Results", parts) };
+    parts.extend(tables::as_policy(report.featured()).map(|policy| element("pre", text(policy))));
+    section(&format!("The tightest quotas that {goal}"), parts)
+}
+
+fn over_time(report: &Report<'_>, replayer: &Replayer<'_>) -> Result<Html> {
+    let timeline = &replayer.timeline;
+    let requests = timeline.requests(replayer.traffic);
+    // Runs that coincide would hide each other, so they share a line.
+    let mut denials: Vec<Series<'_>> = Vec::new();
+    for run in &report.runs {
+        let counts = &run.denials.over_time[..];
+        match denials.iter_mut().find(|series| series.counts == counts) {
+            Some(series) => series.name += &format!("; {}", run.title()),
+            None => denials.push(Series {
+                name: run.title(),
+                counts,
+                colour: COLOURS[denials.len() % COLOURS.len()],
+            }),
+        }
+    }
+    let step = period(timeline.step());
+    let all = [Series { name: "all requests".into(), counts: &requests, colour: GREY }];
+    Ok(section(
+        "Traffic and denials over time",
+        [
+            element("h3", text(format!("Requests in each {step}"))),
+            chart::over_time(timeline, &all)?,
+            element("h3", text(format!("Denials in each {step}"))),
+            chart::over_time(timeline, &denials)?,
+        ],
+    ))
+}
+
+/// Every algorithm at one quota, whichever were asked for. Windows take it without its burst.
+fn algorithms(
+    report: &Report<'_>,
+    replayer: &Replayer<'_>,
+    quota: Quota,
+    progress: &Progress,
+) -> Html {
+    let (mut fresh, mut known, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    for &algorithm in Algorithm::ALL {
+        let quota =
+            if algorithm.is_bucket() { quota } else { Quota::new(quota.count(), quota.period()) };
+        let limit = Limit::new(quota, algorithm);
+        match report.runs.iter().find(|run| run.limit() == Some(&limit)) {
+            Some(run) => known.push(run),
+            None => match replayer.measure(limit, None) {
+                Ok(run) => fresh.push(run),
+                Err(cause) => {
+                    failures.push(element("p class=quiet", text(format!("Left out {cause:#}"))))
+                }
+            },
+        }
+        progress.advance(1);
+    }
+    let mut runs: Vec<&Run> = known.into_iter().chain(&fresh).collect();
+    runs.sort_by_key(|run| {
+        Algorithm::ALL.iter().position(|algorithm| algorithm.name() == run.algorithm())
+    });
+
+    let most = runs.iter().map(|run| run.denials.count).fold(1, u64::max);
+    let bar = |run: &&Run| {
+        let denied = run.denials.count;
+        let label = format!("{} denied ({})", number(denied), percent(denied, report.requests()));
+        let width = 100.0 * denied as f64 / most as f64;
+        [
+            element("span", text(run.algorithm())),
+            element(&format!("span class=bar style='width:{width:.1}%'"), text("")),
+            element("span", text(label)),
+        ]
+    };
+    let bars = element("div class=bars", runs.iter().flat_map(bar).collect());
+    let figures = table(&tables::results(report, runs));
+    section(
+        &format!("The algorithms compared at {quota}"),
+        [bars, figures].into_iter().chain(failures),
+    )
+}
+
+fn clients(report: &Report<'_>) -> Html {
+    let list = |(title, list): &(String, _)| {
+        element("div", [element("h3", text(title)), table(list)].into_iter().collect())
+    };
+    let lists: Vec<Html> = tables::clients(&report.runs).iter().map(list).collect();
+    if lists.is_empty() {
+        return text("");
+    }
+    section("The most-throttled clients", [element("div class=lists", lists.into_iter().collect())])
+}

@@ -1,0 +1,142 @@
+//! Results for programs. Fields may be added; none is renamed or removed.
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::units::instant;
+use super::{Report, tables};
+use crate::input::Source;
+use crate::replay::{Accuracy, LimitCounts, PolicyCounts, Run, Subject, Throttled};
+use crate::share::Share;
+
+/// Structs keep their fields in order, so the main figures come first.
+#[derive(Serialize)]
+struct Document {
+    requests: u64,
+    clients: u64,
+    skipped: u64,
+    first: String,
+    last: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    goal: Option<Value>,
+    results: Vec<Outcome>,
+    files: Vec<Value>,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    algorithm: &'static str,
+    quota: String,
+    allowed: u64,
+    denied: u64,
+    clients_affected: u64,
+    throttled_seconds: f64,
+    worst_burst: u128,
+    worst_burst_seconds: f64,
+    capacity: usize,
+    memory_bytes: usize,
+    #[serde(flatten)]
+    particulars: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    toml: Option<String>,
+    top_clients: Vec<Value>,
+}
+
+pub fn render(report: &Report<'_>) -> Result<String> {
+    let (first, last) = report.logs.traffic.span();
+    let document = Document {
+        requests: report.requests(),
+        clients: report.clients(),
+        skipped: report.logs.skipped(),
+        first: instant(first).to_string(),
+        last: instant(last).to_string(),
+        goal: report.goal.map(|goal| {
+            json!({
+                "max_denied": goal.requests.map(Share::fraction),
+                "max_clients": goal.clients.map(Share::fraction),
+            })
+        }),
+        results: report.runs.iter().map(|run| outcome(report, run)).collect(),
+        files: report.logs.sources.iter().map(file).collect(),
+    };
+    Ok(serde_json::to_string_pretty(&document)? + "\n")
+}
+
+fn outcome(report: &Report<'_>, run: &Run) -> Outcome {
+    Outcome {
+        algorithm: run.algorithm(),
+        quota: run.quota(),
+        allowed: report.requests() - run.denials.count,
+        denied: run.denials.count,
+        clients_affected: run.denials.clients,
+        throttled_seconds: run.denials.throttled.as_secs_f64(),
+        worst_burst: run.worst_burst,
+        worst_burst_seconds: run.burst_window.as_secs_f64(),
+        capacity: run.capacity,
+        memory_bytes: run.memory_bytes,
+        particulars: match &run.subject {
+            Subject::Limit(_, accuracy) => of_limit(run, accuracy),
+            Subject::Policy(counts) => of_policy(counts),
+        },
+        toml: report.goal.and_then(|_| tables::as_policy(run)),
+        top_clients: run.denials.top.iter().map(client).collect(),
+    }
+}
+
+fn of_limit(run: &Run, accuracy: &Accuracy) -> Value {
+    json!({
+        "cost_too_large": run.denials.never_fit,
+        "delayed": accuracy.delayed,
+        "longest_delay_seconds": accuracy.longest_delay.as_secs_f64(),
+        "unlike_log": { "allowed": accuracy.only_allowed_here, "denied": accuracy.only_denied_here },
+        "misjudged": { "allowed": accuracy.allowed_over_count, "denied": accuracy.denied_within_count },
+        "count_error": accuracy.count_error,
+    })
+}
+
+fn of_policy(counts: &PolicyCounts) -> Value {
+    let limit = |limit: &LimitCounts| {
+        json!({
+            "name": limit.name,
+            "quota": limit.quota.to_string(),
+            "requests": limit.requests,
+            "denied": limit.denied,
+            "shadow_denied": limit.shadow_denied,
+            "capacity": limit.capacity,
+        })
+    };
+    json!({
+        "exempt": counts.exempt,
+        "limited": counts.limited,
+        "banned": counts.banned,
+        "blocked": counts.blocked,
+        "table_full": counts.table_full,
+        "shadow_denied": counts.shadow_denied,
+        "limits": Vec::from_iter(counts.limits.iter().map(limit)),
+    })
+}
+
+fn client(client: &Throttled) -> Value {
+    json!({
+        "client": client.name,
+        "requests": client.requests,
+        "denied": client.denied,
+        "throttled_seconds": client.throttled.as_secs_f64(),
+    })
+}
+
+fn file(source: &Source) -> Value {
+    let layout = source.layout.as_ref();
+    json!({
+        "name": source.name,
+        "format": layout.map(|layout| layout.format),
+        "key": layout.map(|layout| &layout.key),
+        "time": layout.map(|layout| &layout.time),
+        "requests": source.requests,
+        "skipped": source.skipped,
+        "first_skipped": source.first_skipped.as_ref().map(|first| {
+            json!({ "line": first.line, "reason": first.reason, "text": first.text })
+        }),
+    })
+}

@@ -1,0 +1,143 @@
+//! Replays a policy file, with its own capacities.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hashbrown::HashMap;
+use ratecell::Quota;
+use ratecell::policy::{self, Client, Policy, PolicyConfig, Status, Verdict};
+
+use super::debts::Debts;
+use super::denials::Tally;
+use super::window::Window;
+use super::{Replayer, Run, SEED, Subject};
+use crate::input::{Origin, Request};
+use crate::progress::Progress;
+
+/// A policy has no one period, so its worst burst is measured over this.
+const BURST_WINDOW: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct PolicyCounts {
+    pub file: String,
+    pub exempt: u64,
+    pub limited: u64,
+    pub banned: u64,
+    pub blocked: u64,
+    pub table_full: u64,
+    /// Allowed requests that a limit in shadow would have denied.
+    pub shadow_denied: u64,
+    /// Requests that the allow and deny lists could not be applied to.
+    pub without_address: u64,
+    /// Those that any request came under, by name.
+    pub limits: Vec<LimitCounts>,
+}
+
+pub struct LimitCounts {
+    pub name: String,
+    pub quota: Quota,
+    pub requests: u64,
+    pub denied: u64,
+    pub shadow_denied: u64,
+    pub capacity: usize,
+}
+
+/// Clients with limits of their own share a name, so a limit is known by its quota too.
+type Limits = HashMap<String, Vec<(LimitCounts, Debts)>>;
+
+impl Replayer<'_> {
+    pub fn measure_policy(
+        &self,
+        file: String,
+        config: &PolicyConfig,
+        ipv6_prefix: u8,
+        progress: Option<&Progress>,
+    ) -> Result<Run> {
+        let mut counts = PolicyCounts { file, ..PolicyCounts::default() };
+        let mut limits = Limits::new();
+        let mut tally = Tally::new(self.timeline);
+        let mut window = Window::new(self.traffic, BURST_WINDOW);
+
+        let build = |clock| Policy::builder(config.clone()).clock(clock).seed(SEED).build();
+        let driven = self.drive(progress, build, |policy, index, request| {
+            let verdict = self.ask(policy, request, ipv6_prefix);
+            window.offer(index, |_| verdict.is_allowed());
+            if !verdict.is_allowed() {
+                tally.deny(request, verdict.retry_after());
+            }
+            counts.record(&verdict);
+            record_limits(&mut limits, request, &verdict);
+            ControlFlow::<()>::Continue(())
+        });
+        driven.with_context(|| counts.file.clone())?;
+
+        let finish = |(limit, debts): (_, Debts)| LimitCounts { capacity: debts.peak, ..limit };
+        counts.limits = limits.into_values().flatten().map(finish).collect();
+        counts.limits.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(Run {
+            denials: tally.finish(self),
+            worst_burst: window.peak,
+            burst_window: BURST_WINDOW,
+            capacity: counts.limits.iter().map(|limit| limit.capacity).fold(1, usize::max),
+            memory_bytes: config.memory_bytes()?,
+            subject: Subject::Policy(counts),
+        })
+    }
+
+    fn ask(&self, policy: &Policy, request: &Request, ipv6_prefix: u8) -> Verdict {
+        let (method, path, origin) = self.traffic.route(request);
+        let (method, path) = (String::from_utf8_lossy(method), String::from_utf8_lossy(path));
+        let named = || policy::Request::new(Client::name(self.traffic.client_name(request.client)));
+        let mut question = match origin {
+            Origin::Key(address) => policy::Request::new(Client::grouped(address, 32, ipv6_prefix)),
+            Origin::Beside(address) => named().address(address),
+            Origin::Unknown => named(),
+        };
+        if !path.is_empty() {
+            question = question.route(&method, &path);
+        }
+        if let Some(cost) = self.traffic.logged_cost(request) {
+            question = question.cost(cost);
+        }
+        policy.check(question)
+    }
+}
+
+impl PolicyCounts {
+    fn record(&mut self, verdict: &Verdict) {
+        self.without_address += u64::from(verdict.lacks_address());
+        match verdict.status() {
+            Status::Allowed => self.shadow_denied += u64::from(verdict.shadow_denied()),
+            Status::Exempt => self.exempt += 1,
+            Status::Banned => self.banned += 1,
+            Status::Blocked => self.blocked += 1,
+            Status::Unavailable => self.table_full += 1,
+            _ => self.limited += 1,
+        }
+    }
+}
+
+fn record_limits(limits: &mut Limits, request: &Request, verdict: &Verdict) {
+    // A banned client's request reaches no limit.
+    for limit in verdict.limits().filter(|_| verdict.status() != Status::Banned) {
+        let namesakes = limits.entry_ref(limit.name()).or_default();
+        let known = namesakes.iter().position(|(counts, _)| counts.quota == limit.quota());
+        let index = known.unwrap_or_else(|| {
+            let (name, quota) = (limit.name().to_owned(), limit.quota());
+            let counts =
+                LimitCounts { name, quota, requests: 0, denied: 0, shadow_denied: 0, capacity: 0 };
+            namesakes.push((counts, Debts::default()));
+            namesakes.len() - 1
+        });
+        let (counts, debts) = &mut namesakes[index];
+        counts.requests += 1;
+        match (limit.decision().is_allowed(), limit.is_enforced()) {
+            (false, true) => counts.denied += 1,
+            (false, false) => counts.shadow_denied += 1,
+            // Enforced limits are charged all or nothing.
+            (true, true) if !verdict.is_allowed() => {}
+            (true, _) => debts.charge(request, limit.decision().reset_after()),
+        }
+    }
+}

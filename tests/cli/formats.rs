@@ -1,0 +1,217 @@
+//! The same four requests, as servers and spreadsheets write them.
+
+use serde_json::{Value, json};
+
+use crate::support::{START, Scratch, access, assert_mentions, csv, gzip};
+
+/// At 1/min only the second is denied, and it waits 50 s.
+const REQUESTS: [(&str, u64); 4] =
+    [("192.0.2.1", 0), ("192.0.2.1", 10), ("192.0.2.2", 20), ("192.0.2.1", 60)];
+
+/// `template` once for each request, with `IP`, `UNIX` and `M:SS` (past 13:00) filled in.
+fn lines(template: &str) -> String {
+    let line = |(client, second): (&str, u64)| {
+        let clock = format!("{}:{:02}", 4 + second / 60, second % 60);
+        template
+            .replace("IP", client)
+            .replace("UNIX", &(START + second).to_string())
+            .replace("M:SS", &clock)
+            + "\n"
+    };
+    REQUESTS.map(line).concat()
+}
+
+fn common() -> String {
+    REQUESTS.map(|(client, second)| access(client, second, "GET /")).concat()
+}
+
+#[track_caller]
+fn assert_is_the_four(report: &Value) {
+    assert_eq!(
+        [&report["requests"], &report["clients"], &report["skipped"]],
+        [4, 2, 0],
+        "{report:#}"
+    );
+    assert_eq!(
+        [&report["first"], &report["last"]],
+        ["2024-01-31T13:04:00Z", "2024-01-31T13:05:00Z"]
+    );
+    let throttled =
+        json!([{ "client": "192.0.2.1", "requests": 3, "denied": 1, "throttled_seconds": 50.0 }]);
+    assert_eq!(report["results"][0]["top_clients"], throttled);
+}
+
+#[track_caller]
+fn assert_reads(content: impl AsRef<[u8]>, flags: &str) {
+    assert_is_the_four(
+        &Scratch::new().with("log", content).json(&format!("replay log -q 1/min {flags}")),
+    );
+}
+
+#[test]
+fn access_logs() {
+    assert_reads(common(), "");
+    assert_reads(
+        lines(r#"IP - bob [31/Jan/2024:08:0M:SS -0500] "GET / HTTP/1.1" 200 - "-" "a \"b\" [c]""#),
+        "",
+    );
+    assert_reads(
+        lines(
+            r#"example.com:443 IP - - [31/Jan/2024:13:0M:SS +0000] "GET / HTTP/2.0" 200 5 "-" "-""#,
+        ),
+        "",
+    );
+    assert_reads(lines(r#"example.com IP - Ann Lee [31/Jan/2024:13:0M:SS +0000] "-" 408 0"#), "");
+    assert_reads(
+        lines(r#"IP - - [2024-01-31T14:0M:SS+01:00] "\x16\x03\x01" 400 0 "-" "cut short"#),
+        "",
+    );
+    assert_reads(
+        lines(r#"IP, 10.0.0.1 - - [31/Jan/2024:13:0M:SS +0000] "GET / HTTP/1.1" 200 5"#),
+        "",
+    );
+}
+
+#[test]
+fn a_user_name_cannot_pose_as_the_client() {
+    assert_reads(
+        lines(r#"IP - 10.9.9.9 - x [31/Jan/2024:13:0M:SS +0000] "GET / HTTP/1.1" 401 5"#),
+        "",
+    );
+}
+
+#[test]
+fn an_access_logs_other_fields_can_be_the_key_or_the_cost() {
+    let log = lines(
+        r#"10.0.0.1 - - [31/Jan/2024:13:0M:SS +0000] "GET / HTTP/1.1" 200 1 "-" "a b" "IP, 10.0.0.9""#,
+    );
+    assert_reads(log, "--key X-Forwarded-For --cost bytes");
+    assert_reads(
+        lines(r#"10.0.0.1 - IP [31/Jan/2024:13:0M:SS +0000] "GET / HTTP/1.1" 200 1"#),
+        "--key user",
+    );
+}
+
+#[test]
+fn json_lines_from_nginx_caddy_and_traefik() {
+    assert_reads(
+        lines(
+            r#"{"time_local":"31/Jan/2024:13:0M:SS +0000","remote_addr":"IP","host":"example.com","request_time":"0.004","agent":"\x22"}"#,
+        ),
+        "",
+    );
+    assert_reads(
+        lines(
+            r#"{"msec":"UNIX.000","remote_addr":"IP","remote_user":"","time_iso8601":"2024-01-31T13:0M:SS+00:00"}"#,
+        ),
+        "",
+    );
+    assert_reads(
+        lines(
+            r#"{"level":"info","ts":UNIX.0,"request":{"remote_ip":"10.0.0.1","client_ip":"IP","host":"example.com","uri":"/"},"user_id":""}"#,
+        ),
+        "",
+    );
+    assert_reads(lines(r#"{"ts":UNIX,"request":{"remote_addr":"IP:4711"}}"#), "");
+    assert_reads(
+        lines(
+            r#"{"ClientAddr":"10.0.0.1:80","ClientHost":"IP","StartUTC":"2024-01-31T13:0M:SS.000000000Z","time":"2024-01-31T13:09:00Z"}"#,
+        ),
+        "",
+    );
+    assert_reads(
+        lines(r#"{"ts":UNIX,"request":{"client_ip":"10.0.0.1","headers":{"X-Api-Key":["IP"]}}}"#),
+        "--key x-api-key",
+    );
+}
+
+#[test]
+fn tables_as_spreadsheets_export_them() {
+    let table = |header: &str, row: &str| format!("{header}\n{}", lines(row));
+    assert_reads(csv(REQUESTS), "");
+    assert_reads(table("TIMESTAMP\tHost", "UNIX000\tIP"), "");
+    assert_reads(
+        table(
+            "Requests, January;;\n;;\nClient IP;Note;Date/Time",
+            "IP;\"a;\nb\";31.01.2024 13:0M:SS",
+        ),
+        "",
+    );
+    assert_reads(
+        table("sep=,\n\"Date\",\"Time\",\"IP Address\"", r#""1/31/2024","1:0M:SS PM","IP""#),
+        "",
+    );
+    assert_reads(table("ip,note,time", "IP,\"a,\"\"b\"\"\nc\",UNIX"), "");
+    assert_reads(table("agent,ip,time", "\"unclosed,IP,UNIX"), "");
+    assert_reads(
+        table("who,at,ip", "IP,2024-01-31 14:0M:SS,x"),
+        "--key WHO --time at --zone +01:00",
+    );
+    assert_reads(lines("UNIX,IP"), "--key 2 --time 1");
+}
+
+#[test]
+fn line_ends_marks_and_stray_bytes_change_nothing() {
+    for clean in [common(), csv(REQUESTS), lines(r#"{"ip":"IP","time":UNIX}"#)] {
+        assert_reads(clean.replace('\n', "\r\n"), "");
+        assert_reads(clean.replace('\n', "\n\n  \n"), "");
+        assert_reads(clean.trim_end(), "");
+        let marked = format!("\u{feff}{clean}");
+        assert_reads(Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes)), "");
+        assert_reads(marked, "");
+    }
+    let latin1 = |text: String| Vec::from_iter(text.chars().map(|letter| letter as u8));
+    assert_reads(latin1(common().replace("GET /", "GET /café")), "");
+    assert_reads(latin1(format!("durée,ip,time\n{}", lines("é,IP,UNIX"))), "");
+    assert_reads(latin1(lines(r#"{"agent":"é","ip":"IP","time":UNIX}"#)), "");
+}
+
+#[test]
+fn lines_may_come_in_any_order() {
+    assert_reads(csv(REQUESTS.into_iter().rev()), "");
+}
+
+#[test]
+fn gzip_is_read_also_when_concatenated() {
+    assert_reads(gzip(common()), "");
+    assert_reads(
+        [gzip(csv(REQUESTS[..1].to_vec())), gzip(csv(REQUESTS[1..].to_vec()))].concat(),
+        "",
+    );
+}
+
+#[test]
+fn files_of_different_formats_and_standard_input_are_merged() {
+    let scratch = Scratch::new()
+        .with("late", csv(REQUESTS[1..].to_vec()))
+        .with("early", gzip(access("192.0.2.1", 0, "GET /")))
+        .with("empty", "")
+        .with("all", common());
+    assert_is_the_four(&scratch.json("replay late empty early -q 1/min"));
+    assert_is_the_four(&scratch.run_on("replay late - -q 1/min --json", "early").json());
+    assert_is_the_four(&scratch.run_on("replay -q 1/min --json", "all").json());
+}
+
+#[test]
+fn an_address_is_one_client_however_it_is_spelt() {
+    let spellings = [
+        "192.0.2.1",
+        "192.0.2.1:80",
+        "::ffff:192.0.2.1",
+        "2001:db8::1",
+        "[2001:DB8:0::1]:443",
+        "2001:db8::2",
+    ];
+    let scratch = Scratch::new().with("log", csv(spellings.map(|client| (client, 0))));
+    assert_eq!(scratch.json("replay log -q 1/min")["clients"], 3);
+    assert_eq!(scratch.json("replay log -q 1/min --ipv6-prefix 64")["clients"], 2);
+}
+
+#[test]
+fn a_second_way_to_tell_clients_apart_is_pointed_out() {
+    let finished = Scratch::new()
+        .with("log", format!("api_key,ip,time\n{}", lines("k,IP,UNIX")))
+        .run("replay log -q 1/min --json");
+    assert_is_the_four(&finished.json());
+    assert_mentions(&finished.stderr, &["`ip`", "`api_key`", "--key"]);
+}

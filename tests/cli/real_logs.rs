@@ -1,0 +1,55 @@
+//! Counts that were computed apart from this crate, in exact fractions.
+
+use serde_json::json;
+
+use crate::support::{column, on_real_logs};
+
+const NASA: &str = "nasa-1995-08-01.tsv";
+const ELASTIC: &str = "elastic-2015.log";
+
+fn assert_counts(
+    log: &str,
+    [requests, clients]: [u64; 2],
+    [bucket, burst_3, fixed, counter, exact]: [u64; 5],
+) {
+    let Some(report) = on_real_logs(&[log], "replay -q 7/min -q 7/min~burst~3 -a all") else {
+        return;
+    };
+    assert_eq!(
+        [&report["requests"], &report["clients"], &report["skipped"]],
+        [requests, clients, 0]
+    );
+    let expected = [
+        ("gcra", "7/min", bucket),
+        ("token-bucket", "7/min", bucket),
+        ("leaky-bucket", "7/min", bucket),
+        ("fixed-window", "7/min", fixed),
+        ("sliding-window-counter", "7/min", counter),
+        ("sliding-window-log", "7/min", exact),
+        ("gcra", "7/min burst 3", burst_3),
+        ("token-bucket", "7/min burst 3", burst_3),
+        ("leaky-bucket", "7/min burst 3", burst_3),
+    ];
+    assert_eq!(column(&report, "algorithm"), json!(expected.map(|row| row.0)));
+    assert_eq!(column(&report, "quota"), json!(expected.map(|row| row.1)));
+    assert_eq!(column(&report, "denied"), json!(expected.map(|row| row.2)));
+    assert_eq!(column(&report, "allowed"), json!(expected.map(|row| requests - row.2)));
+    // The command keeps an exact log of its own, which the library's must match.
+    assert_eq!(report["results"][5]["unlike_log"], json!({ "allowed": 0, "denied": 0 }));
+}
+
+#[test]
+fn every_algorithm_denies_the_known_number_on_the_nasa_log() {
+    assert_counts(NASA, [30_969, 2_365], [954, 7_300, 1_696, 2_786, 2_940]);
+}
+
+#[test]
+fn every_algorithm_denies_the_known_number_on_the_unordered_elastic_log() {
+    assert_counts(ELASTIC, [10_000, 1_753], [1_455, 2_078, 2_176, 2_176, 2_176]);
+}
+
+#[test]
+fn logs_twenty_years_apart_add_up() {
+    let Some(report) = on_real_logs(&[ELASTIC, NASA], "replay -q 7/min") else { return };
+    assert_eq!(report["results"][0]["denied"], 954 + 1_455);
+}

@@ -1,0 +1,105 @@
+//! A suggestion meets the goal, and the next tighter quota does not.
+
+use ratecell::Quota;
+use serde_json::{Value, json};
+
+use crate::support::{START, Scratch, assert_mentions, column, csv};
+
+fn assert_tightest(flags: &str, meets: impl Fn(&Value) -> bool) {
+    let scratch = Scratch::new();
+    let report = scratch.json(&format!("suggest SAMPLE {flags}"));
+    for suggestion in report["results"].as_array().unwrap() {
+        let quota: Quota = suggestion["quota"].as_str().unwrap().parse().unwrap();
+        let mut tighter = Quota::new(quota.count() - 1, quota.period());
+        if flags.contains("--burst") {
+            tighter = tighter.burst(quota.burst_size());
+        }
+        let quotas = [quota, tighter].map(|quota| quota.to_string().replace(' ', "~")).join(" -q ");
+        let algorithm = suggestion["algorithm"].as_str().unwrap();
+        let replayed = scratch.json(&format!("replay SAMPLE -a {algorithm} -q {quotas}"));
+        assert_eq!(replayed["results"][0]["denied"], suggestion["denied"]);
+        assert!(meets(&replayed["results"][0]) && !meets(&replayed["results"][1]), "{replayed:#}");
+    }
+}
+
+fn denies_at_most(percent: u64, result: &Value) -> bool {
+    let [allowed, denied] = ["allowed", "denied"].map(|field| result[field].as_u64().unwrap());
+    100 * denied <= percent * (allowed + denied)
+}
+
+#[test]
+fn for_a_share_of_requests_under_every_algorithm() {
+    assert_tightest("--max-denied 2% -a all", |result| denies_at_most(2, result));
+}
+
+#[test]
+fn for_a_share_of_clients() {
+    // The sample has 42 clients.
+    assert_tightest("--max-clients 0.1", |result| {
+        result["clients_affected"].as_u64().unwrap() <= 4
+    });
+}
+
+#[test]
+fn for_both_shares_at_once() {
+    let meets = |result: &Value| {
+        denies_at_most(10, result) && result["clients_affected"].as_u64().unwrap() <= 4
+    };
+    assert_tightest("--max-clients 10% --max-denied 10%", meets);
+}
+
+#[test]
+fn for_a_fixed_burst() {
+    assert_tightest("--per h --burst 20", |result| denies_at_most(1, result));
+}
+
+#[test]
+fn a_share_that_is_met_exactly_is_met() {
+    // In floating point, 0.29 × 100 is less than 29.
+    let scratch = Scratch::new().with("log", csv([("a", 0); 100]));
+    assert_eq!(
+        column(&scratch.json("suggest log --max-denied 29%"), "quota"),
+        json!(["71/s", "71/10s", "71/min"])
+    );
+    assert_eq!(
+        column(&scratch.json("suggest log --max-denied 0 --per min"), "quota"),
+        json!(["100/min"])
+    );
+}
+
+#[test]
+fn costs_count() {
+    let scratch =
+        Scratch::new().with("log", format!("ip,time,bytes\na,{START},700\na,{START},34\n"));
+    assert_eq!(
+        column(&scratch.json("suggest log --cost bytes --per s"), "quota"),
+        json!(["734/s"])
+    );
+}
+
+#[test]
+fn a_burst_that_no_rate_makes_up_for_is_an_error() {
+    Scratch::new()
+        .with("log", csv([("a", 0); 9]))
+        .run("suggest log --burst 2")
+        .assert_fails(1, &["raise the burst"]);
+}
+
+#[test]
+fn the_printed_policy_can_be_pasted() {
+    for flags in [
+        "-a fixed-window",
+        "-a token-bucket --refill-every 10s",
+        "-a sliding-window-counter --sub-buckets 6",
+    ] {
+        let line = format!("suggest SAMPLE --max-denied 5% --per min {flags}");
+        let finished = Scratch::new().run(&line);
+        assert_mentions(finished.success(), &["deny at most 5% of requests"]);
+        let scratch = Scratch::new()
+            .with("policy.toml", &finished.stdout[finished.stdout.find('#').unwrap()..]);
+        assert_eq!(
+            column(&scratch.json("replay SAMPLE -p policy.toml"), "denied"),
+            column(&scratch.json(&line), "denied")
+        );
+    }
+}
