@@ -91,7 +91,7 @@ pub use key::Key;
 #[cfg(feature = "tokio")]
 pub use limiter::PacedStream;
 pub use limiter::{
-    Builder, Control, GlobalLimiter, JointWaiter, Ledger, Limiter, Limits, Lockout, Paced, Receipt,
-    Reservation, Settlement, Waiter, WhenFull,
+    Builder, Control, GlobalLimiter, JointReservation, JointWaiter, Ledger, Limiter, Limits,
+    Lockout, Paced, Receipt, Reservation, Settlement, Waiter, WhenFull,
 };
 pub use quota::Quota;

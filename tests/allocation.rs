@@ -86,7 +86,11 @@ fn receipts_reservations_resets_and_joint_checks_do_not_allocate() {
         let other = Limiter::builder(Quota::per_minute(3), 100).adjustable().build().unwrap();
         let limits = Limits::new([limiter.clone(), other]).unwrap();
         let (control, ledger, waiter) = (limiter.control(), limiter.ledger(), limiter.waiter());
+        let joint_waiter = limits.waiter();
         let counted = measure(|| {
+            if let Ok(waiter) = &joint_waiter {
+                black_box(waiter.wait([(&"b", 1), (&"b", 2)], Duration::MAX).unwrap());
+            }
             (0..9).for_each(|_| read(limits.check("joint")));
             control.as_ref().unwrap().reset("joint");
             if let Ok(ledger) = &ledger {

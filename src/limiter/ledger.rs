@@ -114,6 +114,11 @@ impl Receipt {
         Self { limiter: limiter.clone(), tag, cost, decision, charged_at }
     }
 
+    /// A receipt for `cost` of these units. The shares must add up to no more than the whole.
+    pub(super) fn share(&self, cost: u64) -> Self {
+        Self { limiter: self.limiter.clone(), cost, ..*self }
+    }
+
     /// The decision that admitted the charge.
     pub fn decision(&self) -> Decision {
         self.decision

@@ -23,7 +23,7 @@ pub use builder::Builder;
 pub use control::Control;
 pub use global::GlobalLimiter;
 pub use joint::Limits;
-pub use joint_wait::JointWaiter;
+pub use joint_wait::{JointReservation, JointWaiter};
 pub use ledger::{Ledger, Receipt, Settlement};
 pub use lockout::Lockout;
 pub use overflow::WhenFull;

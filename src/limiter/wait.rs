@@ -39,6 +39,8 @@ pub struct Reservation {
     /// Taken when the wait is over.
     receipt: Option<Receipt>,
     turn: Turn,
+    /// Quota changes before it was made. Under a later quota, an equal word is another debt.
+    changes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -94,6 +96,7 @@ impl Limiter {
         if let Some(refusal) = self.locked_out(tag, cost) {
             return Err(refusal);
         }
+        let changes = self.own_changes();
         let needs_no_slot = !(1..=self.current_limit()).contains(&cost);
         let (decision, turn) =
             match needs_no_slot.then(|| self.decide_without_slot(tag, cost)).flatten() {
@@ -109,7 +112,12 @@ impl Limiter {
         Ok(Reservation {
             receipt: Some(Receipt::new(self, tag, cost, (decision, charged_at))),
             turn,
+            changes,
         })
+    }
+
+    fn own_changes(&self) -> u64 {
+        if self.keeps_its_rule() { 0 } else { self.shared.rules.changes() }
     }
 }
 
@@ -132,7 +140,8 @@ fn join_line(
     }
     let delay = own_turn(rule, state, cost).max(patience.at_least);
     let meter = rule.reversible().expect("a bucket is reversible");
-    let next = meter.overdraw(State { now: state.now + patience.at_least, ..state }, cost);
+    // As of its turn: what arrives until then and overflows the bucket must not pay for it.
+    let next = meter.overdraw(State { now: state.now + delay, ..state }, cost);
     if delay > patience.at_most || next > MAX_WORD {
         let figures = with_meter!(rule, |meter| denial(meter, state, cost)).figures();
         let refusal =
@@ -207,6 +216,16 @@ impl Reservation {
         self.receipt.take().expect("only `keep` and `drop` take the receipt")
     }
 
+    pub(super) fn delay_in_ticks(&self) -> Ticks {
+        self.turn.delay
+    }
+
+    /// Whether the charge would have been the same for a turn as late as `delay`.
+    pub(super) fn holds_for(&self, delay: Ticks) -> bool {
+        let Turn { at, delay: own, change } = self.turn;
+        delay <= own || change.is_none_or(|(before, _)| at + (delay - own) <= before)
+    }
+
     pub(super) fn block(&self) {
         if let Some(receipt) = &self.receipt {
             receipt.limiter.shared.timeline.block_until(self.turn.at);
@@ -229,7 +248,7 @@ impl Drop for Reservation {
         };
         limiter.visit_if_present(*tag, FirstTime::After, |visit| {
             // Those behind have their turns already. Moving the line up would let two share one.
-            if visit.site.seen != after {
+            if visit.site.seen != after || limiter.own_changes() != self.changes {
                 return Some(());
             }
             let full = with_meter!(visit.rule, |meter| meter.reset(visit.site.state));

@@ -10,6 +10,9 @@ mod keys;
 mod life;
 mod limits;
 mod lockout;
+mod model;
+mod odds;
+mod properties;
 mod quotas;
 mod races;
 mod real_inputs;
@@ -19,4 +22,5 @@ mod support;
 mod waiting;
 #[cfg(feature = "tokio")]
 mod waiting_async;
+mod waiting_jointly;
 mod windows;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use ratecell::Algorithm::Gcra;
+use ratecell::Algorithm::{Gcra, LeakyBucket};
 use ratecell::{Limits, Lockout, ManualClock, Outcome, Quota};
 
 use crate::support::*;
@@ -252,6 +252,36 @@ fn racing_reservations_each_get_their_own_turn() {
     let mut turns: Vec<_> = lines.iter().flatten().map(|place| place.delay()).collect();
     turns.sort_unstable();
     assert!(turns.into_iter().eq((0..4_000).map(secs)));
+}
+
+#[test]
+fn racing_joint_waiters_run_within_every_limit() {
+    for (first, second) in [(Gcra, Gcra), (Gcra, LeakyBucket), (LeakyBucket, LeakyBucket)] {
+        let rig = Rig::adjustable(first, "1/s");
+        let pair = [rig.limiter.clone(), rig.beside(second, "3/3s")];
+        let waiter = Limits::new(pair.clone()).unwrap().waiter().unwrap();
+        // Half of the threads stand in one line only, and so move its turn under the others.
+        let runs = race(THREADS, |thread| {
+            let join = |step: u64| {
+                let costs = [[1, 1 + step % 3], [1, 1], [1, 0], [0, 2]][thread];
+                let requests = [(&"a" as _, costs[0]), (&"a" as _, costs[1])];
+                let place = waiter.reserve(requests, Duration::MAX).unwrap();
+                let turn = place.delay().as_secs();
+                place.keep();
+                (turn, costs)
+            };
+            (0..10_000).map(join).collect::<Vec<_>>()
+        });
+        let mut runs = runs.concat();
+        runs.sort_unstable();
+        for (index, limiter) in pair.iter().enumerate() {
+            let mut full_at = 0;
+            for &(turn, costs) in runs.iter().filter(|(_, costs)| costs[index] > 0) {
+                full_at = full_at.max(turn) + costs[index];
+                assert!(full_at - turn <= limiter.quota().burst_size(), "{limiter:?} at {turn} s");
+            }
+        }
+    }
 }
 
 #[test]

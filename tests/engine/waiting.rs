@@ -78,6 +78,28 @@ fn cancelling_any_waiter_never_lets_two_run_in_one_second() {
 }
 
 #[test]
+fn a_cancelled_wait_gives_back_no_more_than_its_cost_after_quota_changes() {
+    let rig = Rig::adjustable(Gcra, "1/s burst 9");
+    let reservation = reserve(&rig, 1);
+    for text in ["4/s burst 9", "2/s burst 9"] {
+        rig.control().unwrap().set_quota(quota(text)).unwrap();
+    }
+    // The bucket is once more full in a second, as it was right after the reservation.
+    assert_eq!(rig.check("a").reset_after(), secs(1));
+    drop(reservation);
+    assert!(rig.peek("a").remaining() <= 8);
+}
+
+#[test]
+fn a_batch_that_overflows_the_bucket_does_not_pay_for_a_waiter() {
+    let rig = Rig::adjustable(Kind::Batches, "10/s");
+    assert!(rig.check("a").is_allowed());
+    let whole_bucket = reserve(&rig, 10);
+    assert_eq!(whole_bucket.delay(), secs(1));
+    assert_eq!(rig.at(secs(1)).flood("a", 10), 0);
+}
+
+#[test]
 fn small_requests_do_not_starve_a_large_one() {
     let rig = drained(Gcra, "10/s");
     let large = reserve(&rig, 10);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use ratecell::Algorithm::Gcra;
-use ratecell::{Limiter, Outcome};
+use ratecell::{Limiter, Limits, Outcome};
 
 use crate::support::*;
 
@@ -105,6 +105,23 @@ fn a_paced_stream_yields_at_the_quota_and_loses_nothing_to_cancelling() {
     }
     assert_eq!(yielded, [(0, 0), (1, 0), (2, 2), (3, 4), (4, 6)]);
     assert!(rig.at(secs(4)).check("a").is_allowed(), "the end of the stream costs nothing");
+}
+
+#[test]
+fn a_joint_wait_ends_at_the_later_turn_and_is_safe_to_cancel() {
+    let rig = Rig::adjustable(Gcra, "1/s");
+    let limits = Limits::new([rig.limiter.clone(), rig.beside(Gcra, "1/min")]).unwrap();
+    assert!(limits.check("a").is_allowed());
+    let waiter = limits.waiter().unwrap();
+    let join = || Box::pin(waiter.wait_async([(&"a", 1), (&"a", 1)], secs(60)));
+    assert!(!is_ready(join().as_mut()));
+    let mut wait = join();
+    assert_eq!(join().now_or_never().unwrap().unwrap_err().retry_after(), Some(secs(120)));
+    rig.at(secs(60) - NANO);
+    assert!(!is_ready(wait.as_mut()));
+    rig.at(secs(60));
+    assert!(wait.now_or_never().unwrap().is_ok());
+    assert_eq!(limits.check("a").retry_after(), Some(secs(60)));
 }
 
 #[tokio::test]

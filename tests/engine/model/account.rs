@@ -1,0 +1,148 @@
+//! What each algorithm means, in exact integers. Times are nanoseconds since the Unix epoch.
+
+use ratecell::Quota;
+
+use super::Shape;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rule {
+    pub shape: Shape,
+    pub count: i128,
+    pub period: i128,
+    pub burst: i128,
+}
+
+impl Rule {
+    pub fn new(shape: Shape, quota: Quota) -> Rule {
+        let period = quota.period().as_nanos() as i128;
+        Rule { shape, count: quota.count().into(), period, burst: quota.burst_size().into() }
+    }
+
+    /// How many nanoseconds the contract lets the limiter be off: none unless a unit of a
+    /// continuous bucket takes a fraction of one.
+    pub fn slack(&self) -> i128 {
+        let continuous = self.shape.is_bucket() && !matches!(self.shape, Shape::Batches(_));
+        i128::from(continuous && self.period % self.count != 0)
+    }
+
+    /// Where a bucket's refill has got to, in nanoseconds times `count`. A unit is `period` long.
+    fn refilled(&self, now: i128) -> i128 {
+        match self.shape {
+            Shape::Batches(every) => (now - now % i128::from(every)) * self.count,
+            _ => now * self.count,
+        }
+    }
+
+    /// The number of the window, or of the sub-bucket, that holds `time`.
+    pub fn window(&self, time: i128) -> i128 {
+        time * self.shape.parts() / self.period
+    }
+
+    /// How much a unit spent at `then` counts at `now`, out of `period`.
+    fn weight(&self, then: i128, now: i128) -> i128 {
+        let (age, parts) = (self.window(now) - self.window(then), self.shape.parts());
+        match self.shape {
+            Shape::Log if now - then < self.period => self.period,
+            Shape::Fixed | Shape::Counter(_) if age < parts => self.period,
+            Shape::Counter(_) if age == parts => self.period - now * parts % self.period,
+            _ => 0,
+        }
+    }
+}
+
+/// One key. A bucket uses `full_at`, a point on its refill line; a window uses `spent`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Account {
+    pub full_at: i128,
+    spent: Vec<(i128, i128)>,
+}
+
+impl Account {
+    pub fn bucket(full_at: i128) -> Account {
+        Account { full_at, spent: Vec::new() }
+    }
+
+    /// Units in use, times `period`.
+    pub fn debt(&self, rule: &Rule, now: i128) -> i128 {
+        let weighed = self.spent.iter().map(|&(then, cost)| cost * rule.weight(then, now));
+        (self.full_at - rule.refilled(now)).max(0) + weighed.sum::<i128>()
+    }
+
+    /// A window's units, however little they still weigh.
+    pub fn units_on_record(&self) -> i128 {
+        self.spent.iter().map(|&(_, cost)| cost).sum()
+    }
+
+    /// Whole units to spend; negative after a forced charge or a reservation.
+    pub fn balance(&self, rule: &Rule, now: i128) -> i128 {
+        (rule.burst * rule.period - self.debt(rule, now)).div_euclid(rule.period)
+    }
+
+    /// A time by which the debt is surely paid.
+    pub fn paid_by(&self, rule: &Rule) -> i128 {
+        let last = self.spent.iter().map(|&(then, _)| then).max().unwrap_or(0);
+        match rule.shape {
+            Shape::Batches(every) => self.full_at / rule.count + i128::from(every),
+            Shape::Log => last + rule.period,
+            Shape::Fixed => (rule.window(last) + 1) * rule.period,
+            Shape::Counter(_) => last + 2 * rule.period,
+            _ => self.full_at / rule.count + 1,
+        }
+    }
+
+    pub fn charge(&mut self, rule: &Rule, now: i128, cost: i128) {
+        if rule.shape.is_bucket() {
+            self.full_at = self.full_at.max(rule.refilled(now)) + cost * rule.period;
+        } else {
+            self.spent.retain(|&(then, _)| rule.weight(then, now) > 0);
+            self.spent.push((now, cost));
+        }
+    }
+
+    /// Gives back what was charged at `then`, and returns how much that was, times `period`.
+    pub fn refund(&mut self, rule: &Rule, now: i128, then: i128, cost: i128) -> i128 {
+        let before = self.debt(rule, now);
+        if rule.shape.is_bucket() {
+            self.full_at -= before.min(cost * rule.period);
+        } else if rule.window(then) == rule.window(now) {
+            let current = |(time, _): &&mut (i128, i128)| rule.window(*time) == rule.window(now);
+            take(self.spent.iter_mut().filter(current), cost);
+        }
+        before - self.debt(rule, now)
+    }
+
+    /// Carries the units in use over to a new quota, capped at its burst. A bucket's debt may then
+    /// end between two nanoseconds, so the caller says which way to round.
+    pub fn carry_over(&mut self, old: &Rule, new: &Rule, now: i128, round_up: bool) {
+        if old.shape.is_bucket() {
+            let read_at = if round_up { now - old.slack() } else { now + old.slack() };
+            let debt = self.debt(old, read_at).min(new.burst * old.period) * new.period;
+            let step = if matches!(old.shape, Shape::Batches(_)) { 1 } else { new.count };
+            let steps =
+                (debt + i128::from(round_up) * (old.period * step - 1)) / (old.period * step);
+            self.full_at = new.refilled(now) + (steps * step).min(new.burst * new.period);
+            return;
+        }
+        self.spent.retain(|&(then, _)| old.weight(then, now) > 0);
+        if old.shape == Shape::Fixed {
+            self.spent.iter_mut().for_each(|(then, _)| *then = now);
+        }
+        // Which of a sliding window's units the cap drops is open, so it is bounded from both sides.
+        if old.shape == Shape::Fixed || !round_up {
+            let excess = self.units_on_record() - new.burst;
+            take(self.spent.iter_mut().rev(), excess.max(0));
+            if matches!(old.shape, Shape::Counter(_)) {
+                // A later refund reaches only the newest units, so keeping those can end lower.
+                take(self.spent.iter_mut(), excess.max(0));
+            }
+        }
+    }
+}
+
+fn take<'a>(entries: impl Iterator<Item = &'a mut (i128, i128)>, mut units: i128) {
+    for (_, cost) in entries {
+        let taken = units.min(*cost);
+        *cost -= taken;
+        units -= taken;
+    }
+}

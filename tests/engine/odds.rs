@@ -1,0 +1,49 @@
+//! How often a new key finds no slot while the table is within its capacity.
+
+use std::time::Duration;
+
+use ratecell::{Algorithm, Limiter, Outcome, Quota};
+
+use crate::support::*;
+
+/// One new key a microsecond, each in debt for `in_debt` of them. Returns how many were refused.
+fn refusals(algorithm: Algorithm, capacity: u64, in_debt: u64, arrivals: u64) -> u64 {
+    let quota = Quota::new(1, Duration::from_micros(in_debt));
+    let builder = Limiter::builder(quota, capacity as usize).algorithm(algorithm).seed(capacity);
+    let (rig, step) = (Rig::build(builder), Duration::from_micros(1));
+    let mut refused = 0;
+    for key in 0..arrivals {
+        rig.clock.advance(step);
+        refused += u64::from(rig.check(key).outcome() == Outcome::TableFull);
+    }
+    if refused == 0 {
+        assert_eq!(rig.keys_in_debt() as u64, in_debt, "the table was not kept at its load");
+    }
+    refused
+}
+
+#[test]
+fn a_table_at_capacity_takes_every_key_and_one_far_past_it_does_not() {
+    assert_eq!(refusals(Algorithm::SlidingWindowLog, 2_000, 2_000, 30_000), 0);
+    assert!(refusals(Algorithm::SlidingWindowLog, 2_000, 4_000, 30_000) > 0);
+}
+
+/// No refusal in 3·10^8 arrivals puts the odds below 1 in 10^8, with 95% confidence. A table with
+/// rings has no spare home lines, and a large table has few, so those are the tightest.
+#[test]
+#[ignore = "takes minutes; run with `cargo test --release --test engine -- --ignored --nocapture`"]
+fn a_table_at_capacity_refuses_fewer_than_one_in_a_hundred_million_new_keys() {
+    const ARRIVALS: u64 = 300_000_000;
+    let tables = [
+        (Algorithm::Gcra, 1_000_000),
+        (Algorithm::Gcra, 10_000),
+        (Algorithm::SlidingWindowLog, 100_000),
+        (Algorithm::SlidingWindowLog, 1_000),
+    ];
+    let refused = tables.map(|(algorithm, capacity)| {
+        let refused = refusals(algorithm, capacity, capacity, capacity + ARRIVALS);
+        println!("{algorithm}, capacity {capacity}: {refused} of {ARRIVALS} refused");
+        refused
+    });
+    assert_eq!(refused, [0; 4]);
+}
