@@ -151,6 +151,7 @@ impl Table {
     }
 
     /// The tag and cell of whichever key is live in `slot`.
+    #[cfg(any(feature = "policy", ratecell_loom))]
     pub(crate) fn tenant(&self, slot: Slot) -> Option<(u64, Cell)> {
         // Relaxed: only a guess, which `read` checks.
         let tag = self.tag(slot).load(Ordering::Relaxed);

@@ -1,0 +1,129 @@
+//! Each algorithm beside GCRA and beside the same algorithm in `rate-net`.
+
+use std::time::Duration;
+
+use rate_net::Algorithm as Theirs;
+use ratecell::{Algorithm, Builder, Limiter, Quota};
+
+use crate::common::contenders::{Contender, Size, assert_enforces, rate_net, ratecell};
+use crate::common::keys::{Popularity, Traffic};
+use crate::common::load::{Load, Regime};
+use crate::report::{nanos, print_head, print_machine, print_row, ratio};
+use crate::rounds::Schedule;
+use crate::{Options, Result};
+
+const KEYS: usize = 1_000;
+
+/// Large enough that the fixed part of a table does not show in the bytes a key.
+const KEYS_FOR_BYTES: usize = 1_000_000;
+
+/// The most that an algorithm should take, in multiples of GCRA's time.
+const ONE_WORD: f64 = 1.5;
+const RING: f64 = 3.0;
+
+struct Row {
+    name: &'static str,
+    algorithm: Algorithm,
+    settings: fn(Builder, Quota) -> Builder,
+    /// The nearest thing in `rate-net`, which has no batches and no sub-buckets.
+    theirs: Theirs,
+    target: f64,
+}
+
+impl Row {
+    fn new(name: &'static str, algorithm: Algorithm, theirs: Theirs, target: f64) -> Self {
+        Self { name, algorithm, settings: |builder, _| builder, theirs, target }
+    }
+
+    fn with(self, settings: fn(Builder, Quota) -> Builder) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// A quota that the benchmark's traffic never exhausts. A log keeps a time for each unit, so
+    /// it gets a count of a usual size and a window short enough to keep up.
+    fn quota(&self) -> Quota {
+        match self.algorithm {
+            Algorithm::SlidingWindowLog => Quota::new(100, Duration::from_micros(500)),
+            _ => roomy_quota(),
+        }
+    }
+
+    fn builder(&self, quota: Quota, capacity: usize) -> Builder {
+        let builder = Limiter::builder(quota, capacity).algorithm(self.algorithm);
+        (self.settings)(builder, quota)
+    }
+
+    fn build_ours(&self, quota: Quota) -> Box<dyn Contender<u64>> {
+        Box::new(self.builder(quota, KEYS).build().expect(self.name))
+    }
+
+    fn build_theirs(&self, quota: Quota) -> Box<dyn Contender<u64>> {
+        Box::new(rate_net(self.theirs, quota, Size::Holds(KEYS)))
+    }
+}
+
+fn roomy_quota() -> Quota {
+    Quota::per_minute(240_000)
+}
+
+#[rustfmt::skip]
+fn rows() -> [Row; 8] {
+    use Algorithm::{FixedWindow, Gcra, LeakyBucket, SlidingWindowCounter, SlidingWindowLog, TokenBucket};
+    [
+        // rate-net's leaky bucket is its GCRA.
+        Row::new("GCRA", Gcra, Theirs::LeakyBucket, ONE_WORD),
+        Row::new("Token bucket", TokenBucket, Theirs::TokenBucket, ONE_WORD),
+        Row::new("Token bucket, in batches", TokenBucket, Theirs::TokenBucket, ONE_WORD)
+            .with(|builder, quota| builder.refill_every(quota.period() / 6)),
+        Row::new("Leaky bucket", LeakyBucket, Theirs::LeakyBucket, ONE_WORD),
+        Row::new("Fixed window", FixedWindow, Theirs::FixedWindow, ONE_WORD),
+        Row::new("Sliding window counter", SlidingWindowCounter, Theirs::SlidingWindowCounter, ONE_WORD),
+        Row::new("Sliding window counter, 6 sub-buckets", SlidingWindowCounter, Theirs::SlidingWindowCounter, RING)
+            .with(|builder, _| builder.sub_buckets(6)),
+        Row::new("Sliding window log of 100", SlidingWindowLog, Theirs::SlidingWindowLog, RING),
+    ]
+}
+
+pub fn print(options: &Options) -> Result {
+    let rows = options.select(rows(), |row| row.name.into())?;
+    let schedule = Schedule::new(options);
+    let traffic = Traffic::new(KEYS, Popularity::Uniform);
+    print_machine(format!("Nanoseconds a check, 1,000 keys, allowed, one thread, {schedule}"));
+    print_head([
+        "Algorithm",
+        "Bytes a key",
+        "ratecell",
+        "Times GCRA",
+        "Target",
+        "rate-net",
+        "Ratio",
+        "Spread",
+    ]);
+    for row in rows {
+        assert_enforces(row.name, |quota| row.build_ours(quota));
+        assert_enforces("rate-net", |quota| row.build_theirs(quota));
+        let gcra: Box<dyn Contender<u64>> = Box::new(ratecell(roomy_quota(), Size::Holds(KEYS)));
+        let loads = [
+            (row.name, row.build_ours(row.quota())),
+            ("GCRA", gcra),
+            ("rate-net", row.build_theirs(row.quota())),
+        ]
+        // These limiters bring their own quotas: the regime only has each key seen once.
+        .map(|(name, limiter)| Load::known_keys(name, limiter, &traffic, Regime::Idle));
+        let times = schedule.race(&loads, 1);
+        let (ours, gcra, theirs) = (&times[0], &times[1], &times[2]);
+        let bytes = row.builder(row.quota(), KEYS_FOR_BYTES).memory_bytes()?;
+        let is_met = ours.over(gcra).median() <= row.target;
+        let cells = [
+            format!("{:.0}", bytes as f64 / KEYS_FOR_BYTES as f64),
+            nanos(ours),
+            ratio(&ours.over(gcra)),
+            format!("{}, {}", row.target, if is_met { "met" } else { "missed" }),
+            nanos(theirs),
+            format!("**{}**", ratio(&theirs.over(ours))),
+            theirs.over(ours).spread(),
+        ];
+        print_row(row.name, cells);
+    }
+    Ok(())
+}

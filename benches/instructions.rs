@@ -1,0 +1,162 @@
+//! Fixed sequences of checks whose instructions `.ci/instructions` counts under callgrind.
+//!
+//! With no argument this lists the cases. Given one, it runs it and prints the number of checks
+//! made inside `counted`, or nothing if this host cannot run it. The seed is fixed, and no case's
+//! path through the code depends on how fast it runs. It uses no crate but this one, so that the
+//! script can build it without the other benchmarks' dependencies.
+
+use std::hint::black_box;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use ratecell::{Algorithm, Builder, ClockSource, Key, Limiter, ManualClock, Outcome, Quota};
+
+const KEYS: u64 = 1_000;
+const PASSES: usize = 20;
+
+/// Returns the number of checks counted.
+type Case = fn() -> Option<usize>;
+
+#[rustfmt::skip]
+const CASES: [(&str, Case); 16] = [
+    ("gcra-default-clock", default_clock),
+    ("gcra", || algorithm(Algorithm::Gcra)),
+    ("gcra-string", || known(frozen(roomy()), |index| format!("api-key-{index:024}"))),
+    ("gcra-ip-address", || known(frozen(roomy()), |index| IpAddr::from(Ipv4Addr::from(index as u32)))),
+    ("gcra-denied", denied),
+    ("gcra-batch", batch),
+    ("gcra-new-key", new_key),
+    ("gcra-table-full", table_full),
+    ("gcra-adjustable", || known(frozen(roomy()).adjustable(), |index| index)),
+    ("token-bucket", || algorithm(Algorithm::TokenBucket)),
+    ("token-bucket-in-batches", token_bucket_in_batches),
+    ("leaky-bucket", || algorithm(Algorithm::LeakyBucket)),
+    ("fixed-window", || algorithm(Algorithm::FixedWindow)),
+    ("sliding-window-counter", || algorithm(Algorithm::SlidingWindowCounter)),
+    ("sliding-window-sub-buckets", sub_buckets),
+    ("sliding-window-log", || algorithm(Algorithm::SlidingWindowLog)),
+];
+
+/// Callgrind counts only while this function is on the stack.
+#[inline(never)]
+fn counted(work: &dyn Fn() -> usize) -> usize {
+    black_box(black_box(work)())
+}
+
+/// Counts passes over `keys`, in each of which `pass` must find every answer right.
+fn count_passes<K>(keys: &[K], pass: impl Fn(&[K]) -> usize) -> Option<usize> {
+    let checks = PASSES * keys.len();
+    let right = counted(&|| (0..PASSES).map(|_| pass(black_box(keys))).sum());
+    assert_eq!(right, checks, "some answers were wrong");
+    Some(checks)
+}
+
+fn allowed<K: Key>(limiter: &Limiter, keys: &[K]) -> usize {
+    let is_allowed = |key: &&K| limiter.check(*key).is_allowed();
+    keys.iter().filter(is_allowed).count()
+}
+
+/// Allows every pass, and keeps a key in debt for longer than any run.
+fn roomy() -> Quota {
+    Quota::per_day(120)
+}
+
+fn seeded(quota: Quota) -> Builder {
+    Limiter::builder(quota, KEYS as usize).seed(42)
+}
+
+fn frozen(quota: Quota) -> Builder {
+    seeded(quota).clock(ManualClock::new())
+}
+
+/// A limiter that has seen each key once, and those keys.
+fn filled<K: Key>(builder: Builder, key: fn(u64) -> K) -> (Limiter, Vec<K>) {
+    let limiter = builder.build().expect("valid settings");
+    let keys: Vec<K> = (0..KEYS).map(key).collect();
+    assert_eq!(allowed(&limiter, &keys), keys.len());
+    (limiter, keys)
+}
+
+fn known<K: Key>(builder: Builder, key: fn(u64) -> K) -> Option<usize> {
+    let (limiter, keys) = filled(builder, key);
+    count_passes(&keys, |keys| allowed(&limiter, keys))
+}
+
+fn algorithm(algorithm: Algorithm) -> Option<usize> {
+    known(frozen(roomy()).algorithm(algorithm), |index| index)
+}
+
+fn token_bucket_in_batches() -> Option<usize> {
+    let builder = frozen(roomy()).algorithm(Algorithm::TokenBucket);
+    known(builder.refill_every(roomy().period() / 6), |index| index)
+}
+
+fn sub_buckets() -> Option<usize> {
+    let builder = frozen(roomy()).algorithm(Algorithm::SlidingWindowCounter);
+    known(builder.sub_buckets(6), |index| index)
+}
+
+/// The only case on a real clock. Where that is the OS's, the count would be the C library's.
+fn default_clock() -> Option<usize> {
+    let (limiter, keys) = filled(seeded(roomy()), |index| index);
+    if limiter.clock_source() != ClockSource::CpuCounter {
+        return None;
+    }
+    count_passes(&keys, |keys| allowed(&limiter, keys))
+}
+
+fn denied() -> Option<usize> {
+    let (limiter, keys) = filled(frozen(Quota::per_day(1)), |index| index);
+    count_passes(&keys, |keys| keys.len() - allowed(&limiter, keys))
+}
+
+fn batch() -> Option<usize> {
+    let (limiter, keys) = filled(frozen(roomy()), |index| index);
+    count_passes(&keys, |keys| {
+        let mut allowed = 0;
+        for batch in keys.chunks(64) {
+            limiter.check_batch(batch, |_, decision| {
+                allowed += usize::from(decision.is_allowed());
+            });
+        }
+        allowed
+    })
+}
+
+/// Each thousand keys arrive when the thousand before have gone idle.
+fn new_key() -> Option<usize> {
+    let clock = ManualClock::new();
+    let builder = seeded(Quota::per_second(1)).clock(clock.clone());
+    let limiter = builder.build().expect("valid settings");
+    let keys: Vec<u64> = (0..20 * KEYS).collect();
+    let arrive = |keys: &[u64]| {
+        clock.advance(Duration::from_secs(2));
+        allowed(&limiter, keys)
+    };
+    let right = counted(&|| keys.chunks(KEYS as usize).map(arrive).sum());
+    assert_eq!(right, keys.len(), "some answers were wrong");
+    Some(right)
+}
+
+fn table_full() -> Option<usize> {
+    let limiter = frozen(roomy()).build().expect("valid settings");
+    // So many that no slot stays free.
+    let fill: Vec<u64> = (KEYS..200 * KEYS).collect();
+    allowed(&limiter, &fill);
+    let keys: Vec<u64> = (0..KEYS).collect();
+    count_passes(&keys, |keys| {
+        let is_refused = |key: &&u64| limiter.check(**key).outcome() == Outcome::TableFull;
+        keys.iter().filter(is_refused).count()
+    })
+}
+
+fn main() {
+    // `cargo bench` passes options of its own.
+    let Some(wanted) = std::env::args().skip(1).find(|arg| !arg.starts_with('-')) else {
+        return CASES.iter().for_each(|(name, _)| println!("{name}"));
+    };
+    match CASES.iter().find(|(name, _)| *name == wanted) {
+        Some((_, case)) => case().into_iter().for_each(|checks| println!("{checks}")),
+        None => eprintln!("no case is called {wanted}"),
+    }
+}
