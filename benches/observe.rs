@@ -14,8 +14,9 @@ use ratecell::observe::{Client, Counter, Observer};
 use ratecell::{Decision, Limiter, Quota};
 
 const THREADS: usize = 2;
+const MOST_LANES: usize = 256;
 const ROUNDS: usize = 41;
-const CHECKS_A_TURN: u64 = 300_000;
+const CHECKS_A_TURN: u64 = 100_000;
 const SETUPS: [&str; 4] = ["no observer", "1 counter", "3 counters", "1 counter and clients"];
 
 struct Workload {
@@ -102,7 +103,7 @@ impl Bench {
     }
 
     fn assert_nothing_lost(&self) {
-        let turn = (ROUNDS * THREADS) as u64 * CHECKS_A_TURN;
+        let turn = (2 * ROUNDS * THREADS) as u64 * CHECKS_A_TURN;
         let totals = self.counters.each_ref().map(Counter::counts).map(|c| c.allowed + c.denied);
         assert_eq!(totals, [3 * turn, turn, turn]);
     }
@@ -120,6 +121,8 @@ fn measure(title: &str) {
     let run = |thread: usize| -> Times {
         core_affinity::set_for_current(cores[thread]);
         let turn = |bench: &Bench, setup| {
+            // Untimed, or each set-up would pay for what the one before pushed out of the caches.
+            bench.turn(setup, thread);
             together.wait();
             bench.turn(setup, thread).as_nanos() as f64 / CHECKS_A_TURN as f64
         };
@@ -156,12 +159,42 @@ fn median(of_round: impl Fn(usize) -> f64) -> f64 {
     values[ROUNDS / 2]
 }
 
-fn main() {
-    measure("Threads with a lane of their own");
-
-    let counter = Observer::new().tier("passing threads");
-    for _ in 0..256 {
-        thread::scope(|scope| drop(scope.spawn(|| counter.record_allowed())));
+fn time_snapshots() {
+    let limiter = Limiter::new(Quota::per_day(1), 1_000_000).unwrap();
+    let observer = Observer::builder().clients(10_000).build().unwrap();
+    let _api = observer.limit("api", &limiter);
+    for key in (0..1_000_000u64).flat_map(|key| [key, key]) {
+        observer.record_client(Client::named(&key), &limiter.check(key));
     }
-    measure("Late threads, after all the lanes are taken");
+    let millis = median(|_| {
+        let start = Instant::now();
+        black_box(observer.snapshot());
+        start.elapsed().as_secs_f64() * 1e3
+    });
+    let bytes = observer.memory_bytes();
+    println!("\nA snapshot of 1,000,000 keys and 10,000 clients ({bytes} bytes): {millis:.1} ms");
+}
+
+fn main() {
+    let counter = Observer::new().tier("other threads");
+    for _ in 0..1_000 {
+        thread::scope(|scope| scope.spawn(|| counter.record_allowed()).join().unwrap());
+    }
+    measure("After 1,000 threads have come and gone");
+
+    time_snapshots();
+
+    let meeting = Barrier::new(MOST_LANES + 1);
+    thread::scope(|scope| {
+        for _ in 0..MOST_LANES {
+            scope.spawn(|| {
+                counter.record_allowed();
+                meeting.wait();
+                meeting.wait();
+            });
+        }
+        meeting.wait();
+        measure("While sleeping threads hold every lane");
+        meeting.wait();
+    });
 }

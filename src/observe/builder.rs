@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::Observer;
 use super::clients::{Clients, Settings};
-use super::{Observer, nanos};
+use super::time::nanos;
 use crate::{Clock, Error};
 
 const MOST_CLIENTS: usize = 10_000_000;
@@ -74,7 +75,7 @@ impl ObserverBuilder {
     }
 
     /// Clients are ranked over the present window and the one before. Windows start at multiples
-    /// of this since the Unix epoch; 10 minutes by default.
+    /// of this since the Unix epoch, as a limiter's do; 10 minutes by default.
     pub fn window(mut self, window: Duration) -> Self {
         self.window = window;
         self

@@ -1,27 +1,17 @@
 //! Exact counts of decisions, with a cache line for each thread.
 //!
-//! Each thread draws a number the first time it records, and no number is drawn twice. Thread `n`
-//! is thus the only writer, ever, of owned lane `n`, and needs no read-modify-write. Threads
-//! numbered past the last owned lane add atomically to the shared lanes. A count is the sum over
-//! all lanes. Every access is Relaxed: a count publishes nothing but itself.
+//! The thread with [number](thread_number) `n` is the only writer of owned lane `n`, and needs no
+//! read-modify-write. Threads numbered past the last owned lane add atomically to the shared lanes.
+//! A count is the sum over all lanes. Every access is Relaxed: a count publishes nothing but itself.
 
-use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use super::thread_number;
+use crate::sync::{AtomicU64, Ordering::Relaxed};
 use crate::{Decision, Limiter, Outcome};
-
-const UNNUMBERED: usize = usize::MAX;
-
-static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
-
-thread_local! {
-    // Constant and without a destructor, so its first use neither allocates nor locks.
-    static THREAD_NUMBER: Cell<usize> = const { Cell::new(UNNUMBERED) };
-}
 
 /// The one thing that each request is counted as.
 #[derive(Clone, Copy)]
@@ -40,9 +30,8 @@ enum Kind {
 const KINDS: usize = Kind::Blocked as usize + 1;
 
 impl Kind {
-    #[inline]
-    fn of(decision: &Decision) -> Self {
-        match decision.outcome() {
+    fn of(outcome: Outcome) -> Self {
+        match outcome {
             Outcome::Allowed => Self::Allowed,
             Outcome::Limited => Self::Limited,
             Outcome::CostTooLarge => Self::CostTooLarge,
@@ -67,11 +56,11 @@ impl Lanes {
     /// Twice the CPUs covers a runtime's workers and as many other threads again.
     pub(super) fn count_for_this_machine() -> usize {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        (2 * cpus).clamp(16, 256).next_power_of_two()
+        (2 * cpus).clamp(16, thread_number::EXCLUSIVE).next_power_of_two()
     }
 
     pub(super) fn new(count: usize) -> Self {
-        debug_assert!(count.is_power_of_two());
+        debug_assert!(count.is_power_of_two() && count <= thread_number::EXCLUSIVE);
         let lanes = |count| (0..count).map(|_| Lane::default()).collect();
         Self { owned: lanes(count), shared: lanes(count / 2) }
     }
@@ -84,9 +73,26 @@ impl Lanes {
         size_of_val(&*self.owned) + size_of_val(&*self.shared)
     }
 
-    #[inline]
+    /// The usual outcomes branch to fixed addresses. Indexing by the outcome instead added 50 to
+    /// 65% to a check on an AMD EPYC: it was compiled to a wide load of the byte just stored.
+    #[inline(always)]
+    fn add_outcome(&self, outcome: Outcome) {
+        match outcome {
+            Outcome::Allowed => self.add(Kind::Allowed),
+            Outcome::Limited => self.add(Kind::Limited),
+            _ => self.add_unusual(outcome),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn add_unusual(&self, outcome: Outcome) {
+        self.add(Kind::of(outcome));
+    }
+
+    #[inline(always)]
     fn add(&self, kind: Kind) {
-        match self.owned.get(THREAD_NUMBER.get()) {
+        match self.owned.get(thread_number::current()) {
             Some(lane) => {
                 let count = &lane[kind as usize];
                 count.store(count.load(Relaxed) + 1, Relaxed);
@@ -97,14 +103,7 @@ impl Lanes {
 
     #[cold]
     fn add_shared(&self, kind: Kind) {
-        if THREAD_NUMBER.get() == UNNUMBERED {
-            // The numbers stop short of wrapping, which would give a lane a second owner.
-            let drawn = THREADS_SEEN
-                .fetch_update(Relaxed, Relaxed, |seen| (seen < UNNUMBERED - 1).then_some(seen + 1));
-            let (Ok(number) | Err(number)) = drawn;
-            THREAD_NUMBER.set(number);
-        }
-        let lane = &self.shared[THREAD_NUMBER.get() & (self.shared.len() - 1)];
+        let lane = &self.shared[thread_number::draw() & (self.shared.len() - 1)];
         lane[kind as usize].fetch_add(1, Relaxed);
     }
 
@@ -136,7 +135,7 @@ impl Lanes {
 ///
 /// Get it once from [`Observer::limit`](super::Observer::limit), [`tier`](super::Observer::tier)
 /// or [`route`](super::Observer::route) and keep it. Clones add to the same counts. Recording
-/// never allocates or waits, and loses nothing.
+/// waits for no other thread and loses nothing.
 #[derive(Clone)]
 pub struct Counter {
     lanes: Lanes,
@@ -150,9 +149,9 @@ impl Counter {
     }
 
     /// Counts one request by its outcome.
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, decision: &Decision) {
-        self.lanes.add(Kind::of(decision));
+        self.lanes.add_outcome(decision.outcome());
     }
 
     /// Counts a decision that is not enforced: a denial counts as

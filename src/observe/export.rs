@@ -1,10 +1,11 @@
 //! Copies a snapshot to the `metrics` facade. No label comes from a client.
 
+use std::sync::PoisonError;
 use std::time::Duration;
 
 use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
 
-use super::{Counts, Histogram, Observer, Series, Snapshot};
+use super::{Counts, Histogram, Observer, Occupancy, Series, Snapshot};
 
 impl Observer {
     /// Copies a [`snapshot`](Self::snapshot) to the installed `metrics` recorder.
@@ -28,12 +29,14 @@ impl Observer {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn export_metrics(&self) {
+        // Held throughout, so that of two exports at once the older does not set the gauges last.
+        let mut shown = self.0.exported_tables.lock().unwrap_or_else(PoisonError::into_inner);
         let snapshot = self.snapshot();
         let export = Export { observer: self.0.name.as_deref() };
         export.requests("ratecell_limit_requests_total", "limit", &snapshot.limits);
         export.requests("ratecell_tier_requests_total", "tier", &snapshot.tiers);
         export.requests("ratecell_route_requests_total", "route", &snapshot.routes);
-        export.tables(&snapshot);
+        export.tables(&snapshot.tables, &mut shown);
         export.counter("ratecell_bans_total", "Bans begun", &[], snapshot.bans);
         if self.follows_clients() {
             export.clients(&snapshot);
@@ -74,15 +77,23 @@ impl Export<'_> {
         }
     }
 
-    fn tables(&self, snapshot: &Snapshot) {
-        for table in &snapshot.tables {
-            for (name, help, value) in [
-                ("ratecell_table_keys", "Keys in debt", table.keys_in_debt),
-                ("ratecell_table_capacity", "Keys that the table was built for", table.capacity),
-                ("ratecell_table_memory_bytes", "The table's fixed size", table.memory_bytes),
-            ] {
-                self.gauge(name, help, &[("limit", &table.name)], value as f64);
-            }
+    /// The facade cannot remove a gauge, so a table that has gone since `shown` is set to zero.
+    fn tables(&self, tables: &[Occupancy], shown: &mut Vec<String>) {
+        let names: Vec<String> = tables.iter().map(|table| table.name.clone()).collect();
+        for name in shown.drain(..).filter(|name| names.binary_search(name).is_err()) {
+            self.table(&Occupancy { name, keys_in_debt: 0, capacity: 0, memory_bytes: 0 });
+        }
+        tables.iter().for_each(|table| self.table(table));
+        *shown = names;
+    }
+
+    fn table(&self, table: &Occupancy) {
+        for (name, help, value) in [
+            ("ratecell_table_keys", "Keys in debt", table.keys_in_debt),
+            ("ratecell_table_capacity", "Keys that the table was built for", table.capacity),
+            ("ratecell_table_memory_bytes", "The table's fixed size", table.memory_bytes),
+        ] {
+            self.gauge(name, help, &[("limit", &table.name)], value as f64);
         }
     }
 

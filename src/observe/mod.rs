@@ -1,7 +1,8 @@
 //! Counters, the most-throttled clients and events, in fixed memory.
 //!
 //! A limiter knows nothing of its [`Observer`], so without one nothing is paid. With one, you (or
-//! a policy) hand it each decision. Recording never allocates and never waits for another thread.
+//! a policy) hand it each decision. Recording never allocates and never waits for another thread,
+//! except that a thread's first count registers a thread-local destructor with the platform.
 //!
 //! ```
 //! use ratecell::observe::{Client, Observer};
@@ -46,10 +47,10 @@ mod registry;
 #[cfg(any(feature = "metrics", feature = "tracing"))]
 mod reporter;
 mod snapshot;
+mod thread_number;
+mod time;
 #[cfg(feature = "tracing")]
 mod trace;
-
-use std::time::Duration;
 
 pub use builder::ObserverBuilder;
 pub use client::{Client, ClientId};
@@ -60,8 +61,3 @@ pub use observer::Observer;
 #[cfg(any(feature = "metrics", feature = "tracing"))]
 pub use reporter::Reporter;
 pub use snapshot::{Occupancy, Series, Snapshot, ThrottledClient};
-
-/// Times and spans are kept as nanoseconds; times count from the Unix epoch.
-fn nanos(duration: Duration) -> u64 {
-    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
-}

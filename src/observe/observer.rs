@@ -8,7 +8,8 @@ use super::clients::Clients;
 use super::counter::Lanes;
 use super::events::EventRing;
 use super::registry::Registry;
-use super::{Client, ClientId, Counter, EventKind, ObserverBuilder, Snapshot, nanos};
+use super::time::SteadyClock;
+use super::{Client, ClientId, Counter, EventKind, ObserverBuilder, Snapshot};
 use crate::key::KeyHasher;
 use crate::{Clock, Decision, Limiter};
 
@@ -18,13 +19,16 @@ pub struct Observer(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     pub(super) name: Option<String>,
-    pub(super) clock: Clock,
+    pub(super) clock: SteadyClock,
     hasher: KeyHasher,
     pub(super) limits: Registry,
     tiers: Registry,
     routes: Registry,
     pub(super) clients: Option<Clients>,
     pub(super) bans: EventRing,
+    /// The limits whose tables the last export showed.
+    #[cfg(feature = "metrics")]
+    pub(super) exported_tables: std::sync::Mutex<Vec<String>>,
     #[cfg(feature = "tracing")]
     pub(super) traced: std::sync::Mutex<super::trace::Traced>,
 }
@@ -49,13 +53,15 @@ impl Observer {
         let lanes = Lanes::count_for_this_machine();
         Self(Arc::new(Shared {
             name,
-            clock,
+            clock: SteadyClock::start(clock),
             hasher: KeyHasher::new(seed),
             limits: Registry::new(lanes),
             tiers: Registry::new(lanes),
             routes: Registry::new(lanes),
             clients,
             bans: EventRing::new(),
+            #[cfg(feature = "metrics")]
+            exported_tables: Default::default(),
             #[cfg(feature = "tracing")]
             traced: Default::default(),
         }))
@@ -98,7 +104,7 @@ impl Observer {
             self.record_ban(client, decision.retry_after().unwrap_or(decision.reset_after()));
         }
         if let Some(clients) = &self.0.clients {
-            clients.record(self.client_id(client), client, decision, self.now());
+            clients.record(self.client_id(client), client, decision, self.0.clock.now());
         }
     }
 
@@ -107,7 +113,7 @@ impl Observer {
     #[cold]
     pub fn record_ban(&self, client: Client<'_>, duration: Duration) {
         let kind = EventKind::Ban { duration };
-        self.0.bans.push(self.now(), self.client_id(client), client.label(), kind);
+        self.0.bans.push(self.0.clock.now(), self.client_id(client), client.label(), kind);
     }
 
     /// Whether it was built to [follow clients](ObserverBuilder::clients).
@@ -125,9 +131,10 @@ impl Observer {
     /// seconds at most and not on a request's path. No check waits for it.
     pub fn snapshot(&self) -> Snapshot {
         let shared = &*self.0;
+        let present = shared.clock.present();
         let (bans, events) = shared.bans.read(0);
         let mut snapshot = Snapshot {
-            at: shared.clock.unix_time(),
+            at: present.wall,
             limits: shared.limits.series(),
             tiers: shared.tiers.series(),
             routes: shared.routes.series(),
@@ -137,7 +144,11 @@ impl Observer {
             ..Snapshot::default()
         };
         if let Some(clients) = &shared.clients {
-            clients.report(nanos(snapshot.at), &mut snapshot);
+            clients.report(present.steady, &mut snapshot);
+        }
+        let denials = snapshot.most_throttled.iter_mut().map(|client| &mut client.last_denied_at);
+        for time in denials.chain(snapshot.events.iter_mut().map(|event| &mut event.at)) {
+            *time = present.date(*time);
         }
         snapshot.events.sort_by_key(|event| event.at);
         snapshot
@@ -148,10 +159,6 @@ impl Observer {
         let Shared { limits, tiers, routes, clients, .. } = &*self.0;
         let counters = limits.memory_bytes() + tiers.memory_bytes() + routes.memory_bytes();
         size_of::<Shared>() + counters + clients.as_ref().map_or(0, Clients::memory_bytes)
-    }
-
-    fn now(&self) -> u64 {
-        nanos(self.0.clock.unix_time())
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::events::EventRing;
-use super::{Counts, Event, EventKind, Observer, Series, Snapshot, ThrottledClient, nanos};
+use super::{Counts, Event, EventKind, Observer, Series, Snapshot, ThrottledClient};
 
 const TARGET: &str = "ratecell";
 const SHORTEST_GAP: Duration = Duration::from_secs(1);
@@ -37,7 +37,8 @@ impl Observer {
         let shared = &*self.0;
         let observer = shared.name.as_deref();
         let mut traced = shared.traced.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = shared.clock.unix_time();
+        let steady = shared.clock.now();
+        let now = Duration::from_nanos(steady);
         if traced.at.is_some_and(|at| now.abs_diff(at) < gap) {
             return;
         }
@@ -52,7 +53,7 @@ impl Observer {
         let mut spikes = 0;
         if let Some(clients) = &shared.clients {
             let mut snapshot = Snapshot::default();
-            clients.report(nanos(now), &mut snapshot);
+            clients.report(steady, &mut snapshot);
             (snapshot.most_throttled.iter())
                 .filter(|client| Some(client.last_denied_at) > last_report)
                 .take(CLIENTS_LOGGED)

@@ -1,7 +1,9 @@
+use std::cell::Cell;
+use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
-use ratecell::observe::{Counts, Observer};
+use ratecell::observe::{Counter, Counts, Observer};
 use ratecell::{Limiter, Outcome, Quota, WhenFull};
 
 use crate::{Rig, allowed_and_denied, secs};
@@ -52,23 +54,43 @@ fn a_limit_a_tier_and_a_route_of_one_name_are_separate() {
 }
 
 #[test]
-fn no_count_is_lost_with_more_threads_than_lanes() {
+fn no_count_is_lost_as_threads_outnumber_the_lanes_and_hand_them_on() {
     let (allowed, denied) = allowed_and_denied();
     let counter = Observer::new().tier("free");
-    for _ in 0..75 {
-        thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(|| {
-                    for _ in 0..2_000 {
-                        counter.record(&allowed);
-                        counter.record(&denied);
-                    }
-                });
-            }
-        });
+    for threads in [300].into_iter().chain([4; 75]) {
+        let all_alive = Barrier::new(threads);
+        let run = || {
+            counter.record(&allowed);
+            all_alive.wait();
+            (0..2_000).for_each(|_| counter.record(&denied));
+        };
+        thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(run))));
     }
     let counts = counter.counts();
-    assert_eq!((counts.allowed, counts.denied), (600_000, 600_000));
+    assert_eq!((counts.allowed, counts.denied), (600, 1_200_000));
+}
+
+#[test]
+fn a_thread_can_count_from_its_destructors() {
+    struct CountOnDrop(Counter);
+    impl Drop for CountOnDrop {
+        fn drop(&mut self) {
+            self.0.record_blocked();
+        }
+    }
+    thread_local!(static LAST_WORDS: Cell<Option<CountOnDrop>> = const { Cell::new(None) });
+
+    let counter = Observer::new().tier("free");
+    for (before, after) in [(0, 0), (1, 0), (0, 1)] {
+        let counter = counter.clone();
+        let run = move || {
+            (0..before).for_each(|_| counter.record_allowed());
+            LAST_WORDS.set(Some(CountOnDrop(counter.clone())));
+            (0..after).for_each(|_| counter.record_allowed());
+        };
+        thread::spawn(run).join().unwrap();
+    }
+    assert_eq!((counter.counts().allowed, counter.counts().blocked), (2, 3));
 }
 
 #[test]

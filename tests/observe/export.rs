@@ -92,3 +92,19 @@ fn a_reporter_exports_once_more_as_it_stops() {
     drop(reporter);
     assert_has(&prometheus.render(), &[r#"ratecell_table_keys{limit="api"} 1"#]);
 }
+
+#[test]
+fn a_removed_table_does_not_stay_full_for_ever() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let rig = Rig::new(Quota::per_minute(1));
+    rig.send("ada", 1);
+    let export = || {
+        metrics::with_local_recorder(&recorder, || rig.observer.export_metrics());
+        recorder.handle().render()
+    };
+    let removed = rig.observer.limit("old", &rig.limiter);
+    assert_has(&export(), &[r#"ratecell_table_keys{limit="old"} 1"#]);
+    drop(removed);
+    let lines = [r#"ratecell_table_keys{limit="old"} 0"#, r#"ratecell_table_keys{limit="api"} 1"#];
+    assert_has(&export(), &lines);
+}

@@ -17,7 +17,7 @@ impl<F: Fn()> fmt::Display for OnDisplay<F> {
 }
 
 #[test]
-fn recording_never_allocates_even_first_on_a_thread() {
+fn recording_never_allocates() {
     let rig = Rig::banning(Observer::builder().clients(8));
     let names: Vec<String> = (0..100).map(|client| format!("client-{client}-{:50}", "")).collect();
     let traffic = || {
@@ -31,8 +31,9 @@ fn recording_never_allocates_even_first_on_a_thread() {
             rig.clock.advance(secs(30));
         }
     };
-    let measure = || allocation_counter::measure(traffic).count_total;
-    assert_eq!(thread::scope(|scope| scope.spawn(measure).join().unwrap()), 0);
+    // A thread's first count registers a destructor, for which some platforms allocate.
+    rig.counter.record_allowed();
+    assert_eq!(allocation_counter::measure(traffic).count_total, 0);
 
     let seen = rig.observer.snapshot();
     let paths_taken = [seen.spikes, seen.bans, seen.displaced_clients, seen.throttled_time.count];

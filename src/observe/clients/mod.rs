@@ -20,7 +20,8 @@ use self::group::{Group, Request};
 use super::events::EventRing;
 use super::histogram::AtomicHistogram;
 use super::no_wait::NoWait;
-use super::{Client, ClientId, Snapshot, ThrottledClient, nanos};
+use super::time::nanos;
+use super::{Client, ClientId, Snapshot, ThrottledClient};
 use crate::{Decision, Error, Outcome};
 
 /// Half of a group's places. With that load, Poisson's law overfills 0.4% of the groups.
