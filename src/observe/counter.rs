@@ -197,7 +197,7 @@ pub struct Counts {
     pub allowed: u64,
     /// All that were refused.
     pub denied: u64,
-    /// Of `allowed`: admitted by a full table, as [`Outcome::Untracked`].
+    /// Of `allowed`: admitted by a full table or in an outage, as [`Outcome::Untracked`].
     pub untracked: u64,
     /// Of `allowed`: would have been denied, had the limit been enforced.
     pub shadow_denied: u64,

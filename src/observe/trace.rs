@@ -25,8 +25,8 @@ pub(super) struct Traced {
 impl Observer {
     /// Logs what happened since the last report, under the `tracing` target `ratecell`.
     ///
-    /// A report has at most two events for each limit (its denials, and a full table), the five
-    /// most-throttled clients, 32 spikes, 32 bans and one count of the spikes and bans left out. A
+    /// A report has at most three events for each limit (denials, a full table, an outage), the
+    /// five most-throttled clients, 32 spikes, 32 bans and one count of those left out. A
     /// quiet time logs nothing. A call within a second of the last report leaves everything to a
     /// later one, so neither a flood nor the caller can multiply the events.
     pub fn trace_events(&self) {
@@ -76,9 +76,13 @@ fn log_limit(observer: Option<&str>, series: &Series, before: Counts) {
         let allowed = growth(|c| c.allowed);
         info!(target: TARGET, observer, limit, allowed, denied, shadow_denied, "requests over the limit");
     }
-    let (table_full, untracked) = (growth(|c| c.table_full), growth(|c| c.untracked));
-    if table_full + untracked > 0 {
-        warn!(target: TARGET, observer, limit, table_full, untracked, "table full; raise its capacity");
+    let table_full = growth(|c| c.table_full);
+    if table_full > 0 {
+        warn!(target: TARGET, observer, limit, table_full, "table full; raise its capacity");
+    }
+    let (untracked, unavailable) = (growth(|c| c.untracked), growth(|c| c.unavailable));
+    if untracked + unavailable > 0 {
+        warn!(target: TARGET, observer, limit, untracked, unavailable, "no budget to check: table full or store down");
     }
 }
 

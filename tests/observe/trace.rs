@@ -2,7 +2,7 @@ use std::io::{Read, Seek};
 use std::sync::Arc;
 
 use ratecell::observe::{Client, Observer};
-use ratecell::{Limiter, Quota};
+use ratecell::{Limiter, Quota, WhenFull};
 
 use crate::{Rig, millis, secs};
 
@@ -82,11 +82,22 @@ fn a_full_table_is_one_warning() {
     let rig = Rig::with(Limiter::builder(Quota::per_hour(1), 1), Observer::builder());
     (0..2_000).for_each(|client| rig.send(&client.to_string(), 1));
     let table_full = rig.counter.counts().table_full;
-    let fields = format!(r#"limit="api" table_full={table_full} untracked=0"#);
+    let fields = format!(r#"limit="api" table_full={table_full}"#);
     assert_eq!(
         report(&rig)[1..],
         [format!("WARN ratecell: table full; raise its capacity {fields}")]
     );
+}
+
+#[test]
+fn requests_admitted_without_a_budget_are_one_warning() {
+    let limiter = Limiter::builder(Quota::per_hour(1), 1).when_full(WhenFull::Allow);
+    let rig = Rig::with(limiter, Observer::builder());
+    (0..2_000).for_each(|client| rig.send(&client.to_string(), 1));
+    let untracked = 2_000 - rig.limiter.keys_in_debt();
+    let message = "WARN ratecell: no budget to check: table full or store down";
+    let line = format!(r#"{message} limit="api" untracked={untracked} unavailable=0"#);
+    assert_eq!(report(&rig), [line]);
 }
 
 #[test]
