@@ -36,8 +36,9 @@ impl Line {
             return None;
         }
         let cell = self.cells[lane].load();
-        // Relaxed: the cell's Acquire has already made this tag no older than the cell.
-        (self.tags[lane].load(Ordering::Relaxed) == tag).then_some(cell)
+        // Acquire: as above. Whoever learns here that its key is gone then reads no earlier a time
+        // than the thread that took the slot.
+        (self.tags[lane].load(Ordering::Acquire) == tag).then_some(cell)
     }
 
     /// The last lane with `tag`, or else lane 0, without a branch to mispredict.
