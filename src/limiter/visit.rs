@@ -135,6 +135,8 @@ impl Limiter {
         if next == site.state.word {
             return site.leave(());
         }
+        // After two quota changes the rule may not be this word's, and a wrong mark would stay.
+        site.leave(())?;
         self.shared.table.raise_mark(slot, rule.idle_at(site.state.word, site.state.ring));
         site.cell.replace(site.seen, Cell::live(site.epoch, next)).then_some(())
     }
