@@ -3,7 +3,8 @@
 //! The word holds the newest sub-bucket. Whoever starts a later one first copies the word into the
 //! ring, at its number, and only then swaps the word. So the ring is complete for every word that
 //! was ever stored, and nobody has to help. A copy whose swap then fails is overwritten by a higher
-//! one. The ring is longer than the window, so no copy lands on an entry that still counts.
+//! one, unless a refund has lowered the word: the ring then keeps the higher count. The ring is
+//! longer than the window, so no copy lands on an entry that still counts.
 
 use super::meter::{Meter, Reversible, State};
 use super::windows::{Windows, low_bits};
@@ -108,6 +109,8 @@ impl SubBuckets {
         let (number, _) = self.windows.locate(last.number, state.now);
         match number - last.number {
             0 => last,
+            // Nothing is left to count. After a reset, the ring may hold a copy from before it.
+            _ if last.used == 0 && last.depth == 0 => Tally { number, used: 0, depth: 0 },
             passed if passed > self.parts => Tally { number, used: 0, depth: 0 },
             passed => Tally { number, used: 0, depth: (last.depth + passed).min(self.parts) },
         }
