@@ -67,4 +67,9 @@ impl Reversible for Batches {
     fn refund(&self, state: State<'_>, cost: u64, then: Ticks) -> (u64, u64) {
         self.bucket.refund(self.at_refill(state), cost, then)
     }
+
+    /// Nothing once a batch has come, which may have paid the charge off.
+    fn undo(&self, state: State<'_>, cost: u64, then: Ticks, _: Ticks) -> u64 {
+        if self.at_refill(state).now > then { state.word } else { self.refund(state, cost, then).0 }
+    }
 }

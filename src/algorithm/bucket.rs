@@ -58,4 +58,11 @@ impl Reversible for Bucket {
     fn refund(&self, state: State<'_>, cost: u64, _: Ticks) -> (u64, u64) {
         self.rate.refund(state.word, state.now, cost)
     }
+
+    /// What time has paid off is not given back as well, since others may have spent it again.
+    fn undo(&self, state: State<'_>, cost: u64, then: Ticks, paid_at: Ticks) -> u64 {
+        // A word can lie one tick after the time that it means.
+        let unpaid = if state.now < paid_at { paid_at - state.now + 1 } else { 0 };
+        self.refund(state, cost, then).0.max(state.word.saturating_sub(unpaid))
+    }
 }

@@ -63,4 +63,10 @@ pub(crate) trait Reversible {
 
     /// The next word, and how many of the units charged at `then` it gives back.
     fn refund(&self, state: State<'_>, cost: u64, then: Ticks) -> (u64, u64);
+
+    /// The next word, with no more room than if a charge at `then` had never been made. That
+    /// charge left the key in debt until `paid_at`.
+    fn undo(&self, state: State<'_>, cost: u64, then: Ticks, _paid_at: Ticks) -> u64 {
+        self.refund(state, cost, then).0
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! All are peeked first, so an ordinary denial writes nothing and knows the longest wait. They are
 //! then charged in an order that every thread agrees on, so two racing requests meet at the same
-//! limit first. If one denies after all, the charges before it are refunded.
+//! limit first. If one denies after all, the charges before it are undone.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -134,8 +134,8 @@ fn charge_all(parts: &[Part<'_>], tags: &[u64], decisions: &mut [Option<Decision
         }
         for &earlier in &order[..done] {
             let Part { limiter, cost, .. } = parts[earlier];
-            if let Some(time) = charged_at[earlier] {
-                limiter.give_back(tags[earlier], cost, time);
+            if let (Some(time), Some(admission)) = (charged_at[earlier], decisions[earlier]) {
+                limiter.undo(tags[earlier], cost, time, admission);
                 decisions[earlier] = Some(limiter.look(tags[earlier], 0));
             }
         }

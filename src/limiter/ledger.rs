@@ -4,7 +4,7 @@ use super::Limiter;
 use super::check::Spent;
 use super::visit::{FirstTime, Visit};
 use crate::algorithm::{Rule, with_meter};
-use crate::time::{MAX_WORD, Ticks};
+use crate::time::{self, MAX_WORD, Ticks};
 use crate::{Decision, Error, Key};
 
 /// Charges with a [`Receipt`], and forces charges, on the limiter that it came from.
@@ -59,13 +59,23 @@ impl Limiter {
         Ok(Ledger(self.clone()))
     }
 
-    pub(super) fn give_back(&self, tag: u64, cost: u64, charged_at: Ticks) -> u64 {
+    fn give_back(&self, tag: u64, cost: u64, charged_at: Ticks) -> u64 {
         let refund = |visit: Visit<'_>| {
             let Some(meter) = visit.rule.reversible() else { return Some(0) };
             let (next, given) = meter.refund(visit.site.state, cost, charged_at);
             self.lower(visit, next).map(|()| given)
         };
         self.visit_if_present(tag, FirstTime::After, refund).unwrap_or(0)
+    }
+
+    /// Takes back a charge whose request was denied after all.
+    pub(super) fn undo(&self, tag: u64, cost: u64, charged_at: Ticks, admission: Decision) {
+        let paid_at = charged_at + time::ticks(admission.reset_after());
+        self.visit_if_present(tag, FirstTime::After, |visit| {
+            let Some(meter) = visit.rule.reversible() else { return Some(()) };
+            let next = meter.undo(visit.site.state, cost, charged_at, paid_at);
+            self.lower(visit, next)
+        });
     }
 
     fn force(&self, tag: u64, cost: u64) -> Spent {
