@@ -95,3 +95,6 @@ pub use limiter::{
     Lockout, Paced, Receipt, Reservation, Settlement, Waiter, WhenFull,
 };
 pub use quota::Quota;
+
+#[cfg(ratecell_loom)]
+include!(concat!(env!("CARGO_MANIFEST_DIR"), "/hooks.rs"));

@@ -59,6 +59,12 @@ impl CachedClock {
         }
     }
 
+    /// For models: a clock without a thread, which a limiter trusts never to step back.
+    #[cfg(ratecell_loom)]
+    pub fn following(clock: &super::ManualClock) -> Self {
+        Self(clock.dial().clone())
+    }
+
     pub(super) fn dial(&self) -> &Arc<Dial> {
         &self.0
     }

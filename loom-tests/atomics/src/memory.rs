@@ -1,0 +1,164 @@
+//! Every word of a model. Loom's threads are coroutines, so they share one thread-local memory.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{self, Relaxed};
+use std::sync::{Arc, Mutex};
+
+use loom::sync::atomic::AtomicU64;
+
+/// No model comes near this unless a thread spins, waiting for one that is stopped.
+const MAX_STEPS: usize = 1_000;
+
+#[derive(Default)]
+struct Memory {
+    /// The last value written to each word.
+    latest: Vec<u64>,
+    race: Option<Rc<Race>>,
+}
+
+struct Race {
+    words: Vec<AtomicU64>,
+    dummy: AtomicU64,
+    steps: Cell<usize>,
+    stale_loads_left: Cell<usize>,
+    is_mid_step: Cell<bool>,
+}
+
+thread_local!(static MEMORY: RefCell<Memory> = RefCell::default());
+
+/// Frees all words. Nothing made before the call may be used after it.
+pub fn clear() {
+    MEMORY.set(Memory::default());
+}
+
+/// Runs `model` for each schedule with at most so many preemptions, and returns how many that was.
+///
+/// Loom counts it as a preemption when any thread but the first begins. So each of `threads` has a
+/// search in which it goes first, and `model` passes its number on to [`race`].
+pub fn explore(
+    preemptions: usize,
+    threads: usize,
+    model: impl Fn(usize) + Send + Sync + 'static,
+) -> u64 {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(preemptions);
+    builder.max_branches = 8 * MAX_STEPS;
+    let search = Arc::new((model, Mutex::new(0)));
+    for first in 0..threads {
+        let search = search.clone();
+        builder.check(move || {
+            search.0(first);
+            *search.1.lock().unwrap() += 1;
+        });
+    }
+    *search.1.lock().unwrap()
+}
+
+/// Runs each of `threads` as a loom thread, and returns their results. Call it within [`explore`].
+///
+/// Up to `stale_loads` loads return an outdated value, in every way that the memory model allows.
+pub fn race<T: Send + 'static>(
+    first: usize,
+    stale_loads: usize,
+    threads: impl IntoIterator<Item = impl FnOnce() -> T + Send + 'static>,
+) -> Vec<T> {
+    MEMORY.with_borrow_mut(|memory| {
+        memory.race = Some(Rc::new(Race {
+            words: memory.latest.iter().copied().map(AtomicU64::new).collect(),
+            dummy: AtomicU64::new(0),
+            steps: Cell::new(0),
+            stale_loads_left: Cell::new(stale_loads),
+            is_mid_step: Cell::new(false),
+        }));
+    });
+    let mut threads: Vec<_> = threads.into_iter().collect();
+    threads.rotate_left(first);
+    let running: Vec<_> = threads.into_iter().map(loom::thread::spawn).collect();
+    let mut results: Vec<T> = running.into_iter().map(|thread| thread.join().unwrap()).collect();
+    results.rotate_right(first);
+    MEMORY.with_borrow_mut(|memory| memory.race = None);
+    results
+}
+
+fn current_race() -> Option<Rc<Race>> {
+    MEMORY.with_borrow(|memory| memory.race.clone()).filter(|_| !std::thread::panicking())
+}
+
+/// Reads the last value, and counts as a write when loom looks for conflicts.
+fn failing_cas(word: &AtomicU64, order: Ordering) -> u64 {
+    const NEVER_STORED: u64 = 0xfeed_face_dead_beef;
+    word.compare_exchange(NEVER_STORED, NEVER_STORED, Relaxed, order).unwrap_err()
+}
+
+/// Lets loom switch threads, and then runs `access`. `None` outside a race.
+fn step<T>(access: impl FnOnce(&Race) -> T) -> Option<T> {
+    let race = current_race()?;
+    race.steps.set(race.steps.get() + 1);
+    assert!(race.steps.get() <= MAX_STEPS, "a thread spins while the others are stopped");
+    failing_cas(&race.dummy, Relaxed);
+    if race.is_mid_step.replace(true) {
+        // A switch just after the dummy only repeats the switch just before it.
+        loom::skip_branch();
+    }
+    let result = access(&race);
+    race.is_mid_step.set(false);
+    Some(result)
+}
+
+/// For an access that has only one result, and whose switch the dummy has already offered.
+fn unexplored<T>(access: impl FnOnce() -> T) -> T {
+    loom::stop_exploring();
+    let result = access();
+    loom::explore();
+    result
+}
+
+pub fn fence(order: Ordering) {
+    if order == Ordering::SeqCst {
+        // The order of these fences among the threads matters.
+        step(|_| loom::sync::atomic::fence(order));
+    } else if current_race().is_some() {
+        loom::sync::atomic::fence(order);
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Word(usize);
+
+impl Word {
+    pub(crate) fn new(value: u64) -> Self {
+        MEMORY.with_borrow_mut(|memory| {
+            memory.latest.push(value);
+            Self(memory.latest.len() - 1)
+        })
+    }
+
+    fn latest(self) -> u64 {
+        MEMORY.with_borrow(|memory| memory.latest[self.0])
+    }
+
+    pub(crate) fn load(self, order: Ordering) -> u64 {
+        let in_race = step(|Race { words, stale_loads_left: left, .. }| {
+            if left.get() == 0 {
+                return unexplored(|| failing_cas(&words[self.0], order));
+            }
+            let seen = words[self.0].load(order);
+            left.set(left.get().saturating_sub((seen != self.latest()).into()));
+            seen
+        });
+        in_race.unwrap_or_else(|| self.latest())
+    }
+
+    /// A read-modify-write: `shared` does it in loom, and `change` says what it does to a value.
+    pub(crate) fn modify(
+        self,
+        shared: impl FnOnce(&AtomicU64) -> u64,
+        change: impl FnOnce(u64) -> u64,
+    ) -> u64 {
+        let in_race = step(|race| unexplored(|| shared(&race.words[self.0])));
+        let seen = in_race.unwrap_or_else(|| self.latest());
+        MEMORY.with_borrow_mut(|memory| memory.latest[self.0] = change(seen));
+        seen
+    }
+}

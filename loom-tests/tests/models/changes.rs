@@ -1,0 +1,117 @@
+//! A change of quota, and a change of table.
+
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+
+use loom_atomics::fence;
+use ratecell::Outcome::Allowed;
+use ratecell::{Algorithm, Limiter, hooks};
+
+use crate::model::Answer::{self, Decided, Done};
+use crate::model::Model;
+use crate::world::World;
+
+fn fixed_window(quota: &str) -> World {
+    World::built(quota, |builder| builder.algorithm(Algorithm::FixedWindow).adjustable())
+}
+
+#[test]
+fn a_quota_change_against_a_charge() {
+    Model::new(|| World::adjustable("4/4s").after(|w| w.check("ann")))
+        .thread(&[|w| w.set_quota("3/min")])
+        .thread(&[|w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.advance(20), |w| w.peek("ann")])
+        .check();
+}
+
+#[test]
+fn a_quota_change_against_a_new_key() {
+    Model::new(|| World::adjustable("4/4s"))
+        .thread(&[|w| w.set_quota("3/min")])
+        .thread(&[|w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        .check();
+}
+
+/// A faster rate lowers the word, as a refund does, and the second change brings back the epoch.
+#[test]
+fn a_quota_change_against_slot_reuse() {
+    Model::new(|| World::adjustable("3/9s").after(|w| w.check("ann")))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[
+            |w| w.set_quota("4/4s"),
+            |w| w.set_quota("3/3s"),
+            |w| w.advance(2),
+            |w| w.check("bob"),
+        ])
+        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob")])
+        .preemptions(1)
+        .check();
+}
+
+/// The second change rewrites the bank that the reader is in.
+#[test]
+fn a_rule_is_never_read_half_written() {
+    Model::new(|| World::adjustable("9/9s").after(|w| w.set_quota("1/s")))
+        .thread(&[|w| w.set_quota("2/min"), |w| w.set_quota("3/h")])
+        .thread(&[|w| Answer::Quota(w.limiter.quota())])
+        .check();
+}
+
+#[test]
+fn two_quota_changes_against_a_peek() {
+    Model::new(|| World::adjustable("9/9s").after(|w| [w.set_quota("4/4s"), w.check("ann")]))
+        .thread(&[|w| w.set_quota("5/min"), |w| w.set_quota("6/h")])
+        .thread(&[|w| w.peek("ann")])
+        .stale_loads(1)
+        .check();
+}
+
+/// The reset may read the first rule's word and the third rule. Its mark must not come from those.
+#[test]
+fn two_quota_changes_against_a_reset() {
+    Model::new(|| fixed_window("9/s").after(|w| [w.set_quota("4/s"), w.check("ann")]))
+        .thread(&[|w| w.set_quota("5/s"), |w| w.set_quota("6/2s")])
+        .thread(&[|w| w.reset("ann")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.advance(2), World::slots_taken])
+        .preemptions(1)
+        .check();
+}
+
+fn heir(w: &World) -> &Limiter {
+    w.other.as_ref().unwrap()
+}
+
+/// As `policy::table` does it, with a flag for its `OnceLock`.
+fn check_and_pass_on(w: &World) -> Answer {
+    assert!(w.limiter.check("ann").is_allowed());
+    fence(SeqCst); // The check's side.
+    if w.has_heir.load(Acquire) {
+        assert!(heir(w).check("ann").is_allowed());
+    }
+    Done
+}
+
+fn hand_over(w: &World) -> Answer {
+    w.has_heir.store(true, Release);
+    fence(SeqCst); // The reload's side.
+    hooks::inherit_debts(heir(w), &w.limiter);
+    Done
+}
+
+/// The racing charge may count twice.
+#[test]
+fn an_heir_inherits_every_charge() {
+    let set_up = || {
+        let mut w = World::adjustable("9/min").after(|w| w.check("ann"));
+        let builder = Limiter::builder(w.limiter.quota(), 3).clock(w.limiter.clock().clone());
+        w.other = Some(hooks::heir_to(&w.limiter, builder).build().unwrap());
+        w
+    };
+    Model::new(set_up)
+        .thread(&[check_and_pass_on])
+        .thread(&[hand_over])
+        .afterwards(&[|w| heir(w).peek("ann").into()])
+        .tolerating(|history| history.afterwards == [Decided(Allowed, 6)])
+        .stale_loads(1)
+        .check();
+}

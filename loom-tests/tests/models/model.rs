@@ -1,0 +1,174 @@
+//! Runs a race in every schedule, and judges it.
+//!
+//! A model is a set-up, a few threads of steps, and steps that look at what is left. The threads'
+//! steps are first run one at a time, in every order. The race must then give only the answers that
+//! one of those orders gave, and each of them in some schedule.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use ratecell::{Decision, Outcome, Quota};
+
+use crate::world::World;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Answer {
+    Done,
+    Count(u64),
+    Quota(Quota),
+    /// With the units that remain.
+    Decided(Outcome, u64),
+}
+
+impl From<Decision> for Answer {
+    fn from(decision: Decision) -> Self {
+        Self::Decided(decision.outcome(), decision.remaining())
+    }
+}
+
+pub type Step = fn(&World) -> Answer;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct History {
+    pub threads: Vec<Vec<Answer>>,
+    pub afterwards: Vec<Answer>,
+}
+
+impl History {
+    /// How many of the racing steps had this outcome.
+    pub fn count(&self, outcome: Outcome) -> u64 {
+        let has_it = |answer: &&Answer| matches!(answer, Answer::Decided(it, _) if *it == outcome);
+        self.threads.iter().flatten().filter(has_it).count() as u64
+    }
+}
+
+#[must_use]
+pub struct Model {
+    set_up: Box<dyn Fn() -> World + Send + Sync>,
+    threads: Vec<&'static [Step]>,
+    afterwards: &'static [Step],
+    is_tolerated: fn(&History) -> bool,
+    preemptions: usize,
+    stale_loads: usize,
+}
+
+impl Model {
+    pub fn new(set_up: impl Fn() -> World + Send + Sync + 'static) -> Self {
+        Self {
+            set_up: Box::new(set_up),
+            threads: vec![],
+            afterwards: &[],
+            is_tolerated: |_| false,
+            preemptions: 2,
+            stale_loads: 2,
+        }
+    }
+
+    pub fn thread(mut self, steps: &'static [Step]) -> Self {
+        self.threads.push(steps);
+        self
+    }
+
+    /// So many threads with the same steps.
+    pub fn threads(mut self, count: usize, steps: &'static [Step]) -> Self {
+        self.threads.extend(std::iter::repeat_n(steps, count));
+        self
+    }
+
+    pub fn afterwards(self, afterwards: &'static [Step]) -> Self {
+        Self { afterwards, ..self }
+    }
+
+    /// Accepts histories that no order gives, for a limit that docs/protocol.md states.
+    pub fn tolerating(self, is_tolerated: fn(&History) -> bool) -> Self {
+        Self { is_tolerated, ..self }
+    }
+
+    /// How often a thread that could go on is stopped for another. The default is 2.
+    pub fn preemptions(self, preemptions: usize) -> Self {
+        Self { preemptions, ..self }
+    }
+
+    /// How many loads may return an outdated value in one execution. The default is 2.
+    pub fn stale_loads(self, stale_loads: usize) -> Self {
+        Self { stale_loads, ..self }
+    }
+
+    pub fn check(mut self) {
+        self.preemptions += setting("LOOM_MORE_PREEMPTIONS");
+        self.stale_loads += setting("LOOM_MORE_STALE_LOADS");
+        let mut serial = HashSet::new();
+        self.run_in_every_order(&mut vec![], &mut serial);
+        let is_symmetric = self.threads.windows(2).all(|pair| std::ptr::eq(pair[0], pair[1]));
+        let starters = if is_symmetric { 1 } else { self.threads.len() };
+        let (preemptions, started) = (self.preemptions, Instant::now());
+        let unreached = Arc::new(Mutex::new(serial.clone()));
+        let left = unreached.clone();
+        let executions = loom_atomics::explore(preemptions, starters, move |first| {
+            let history = self.race(first);
+            assert!(
+                serial.contains(&history) || (self.is_tolerated)(&history),
+                "no order of the steps gives\n  {history:?}\nThey give{}",
+                listed(&serial),
+            );
+            left.lock().unwrap().remove(&history);
+        });
+        let unreached = unreached.lock().unwrap();
+        assert!(unreached.is_empty(), "the search is too shallow to reach{}", listed(&unreached));
+        println!("{executions} executions in {:.1?}", started.elapsed());
+    }
+
+    fn fresh_world(&self) -> World {
+        loom_atomics::clear();
+        (self.set_up)()
+    }
+
+    fn race(&self, first: usize) -> History {
+        let world = Arc::new(self.fresh_world());
+        let threads = loom_atomics::race(
+            first,
+            self.stale_loads,
+            self.threads.iter().map(|&steps| {
+                let world = world.clone();
+                move || run(steps, &world)
+            }),
+        );
+        History { threads, afterwards: run(self.afterwards, &world) }
+    }
+
+    /// `order` names the thread of each step so far.
+    fn run_in_every_order(&self, order: &mut Vec<usize>, histories: &mut HashSet<History>) {
+        let mut is_complete = true;
+        for (thread, steps) in self.threads.iter().enumerate() {
+            if order.iter().filter(|&&earlier| earlier == thread).count() < steps.len() {
+                is_complete = false;
+                order.push(thread);
+                self.run_in_every_order(order, histories);
+                order.pop();
+            }
+        }
+        if is_complete {
+            let (world, mut threads) = (self.fresh_world(), vec![vec![]; self.threads.len()]);
+            for &thread in &*order {
+                let step = self.threads[thread][threads[thread].len()];
+                threads[thread].push(step(&world));
+            }
+            histories.insert(History { threads, afterwards: run(self.afterwards, &world) });
+        }
+    }
+}
+
+/// For a longer search than the usual one.
+fn setting(name: &str) -> usize {
+    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} is not a number"));
+    std::env::var(name).map_or(0, parse)
+}
+
+fn run(steps: &[Step], world: &World) -> Vec<Answer> {
+    steps.iter().map(|step| step(world)).collect()
+}
+
+fn listed(histories: &HashSet<History>) -> String {
+    histories.iter().map(|history| format!("\n  {history:?}")).collect()
+}

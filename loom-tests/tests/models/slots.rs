@@ -1,0 +1,146 @@
+//! Charging a cell, giving a key a slot, and reusing one.
+
+use ratecell::Outcome::{Allowed, Limited, TableFull};
+
+use crate::model::Answer::{Count, Decided};
+use crate::model::Model;
+use crate::world::World;
+
+#[test]
+fn racing_charges_on_one_key() {
+    Model::new(|| World::new("3/min").after(|w| w.check("ann")))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.check_n("ann", 2)])
+        .afterwards(&[|w| w.peek("ann")])
+        .check();
+}
+
+#[test]
+fn racing_charges_as_the_clock_moves() {
+    Model::new(|| World::new("2/2s").after(|w| w.check_n("ann", 2)))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.advance(1), |w| w.check("ann"), |w| w.advance(2), |w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann")])
+        .check();
+}
+
+#[test]
+fn an_old_reading_denies_nothing() {
+    Model::new(|| World::new("2/2s").after(|w| [w.check_n("ann", 2), w.advance(2)]))
+        .thread(&[|w| w.check_at_start("ann")])
+        .thread(&[|w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann")])
+        .check();
+}
+
+#[test]
+fn two_threads_meet_a_new_key() {
+    Model::new(|| World::new("1/min"))
+        .threads(2, &[|w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        .check();
+}
+
+#[test]
+fn three_threads_meet_a_new_key() {
+    Model::new(|| World::new("2/min"))
+        .threads(3, &[|w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        .check();
+}
+
+/// One thread finds the home slot taken and the other finds it free, so the later slot can be first.
+#[test]
+fn a_new_key_while_its_home_falls_free() {
+    Model::new(|| World::new("1/min").after(|w| [w.check("bob"), w.advance(59)]))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.advance(1), |w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        .check();
+}
+
+#[test]
+fn slot_reuse_against_a_late_charge() {
+    Model::new(|| World::new("1/s").after(|w| w.check("ann")))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.advance(1), |w| w.check("bob")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
+        .check();
+}
+
+/// The key comes, pays its debt and is forgotten, all during another thread's first sight of it.
+#[test]
+fn a_key_comes_and_goes_during_an_insert() {
+    Model::new(|| World::new("1/s"))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.check("ann"), |w| w.advance(1), |w| w.check("bob")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
+        .stale_loads(4)
+        .check();
+}
+
+#[test]
+fn two_new_keys_and_one_free_slot() {
+    Model::new(|| World::new("2/min").crowded(2))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.check("bob")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
+        .check();
+}
+
+#[test]
+fn a_full_window_evicts_nobody_in_debt() {
+    Model::new(|| World::new("2/2s").crowded(2).after(|w| w.check("ann")))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.check("bob"), |w| w.advance(1), |w| w.check("bob")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
+        .check();
+}
+
+/// The loser may be told that the table is full, since a reserved slot does not name its key yet.
+#[test]
+fn one_new_key_twice_and_one_free_slot() {
+    Model::new(|| World::new("1/min").crowded(2))
+        .threads(2, &[|w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        .tolerating(|history| {
+            (history.count(Allowed), history.count(TableFull)) == (1, 1)
+                && history.afterwards == [Decided(Limited, 0), Count(3)]
+        })
+        .check();
+}
+
+/// One preemption stops the first thread at any step, and the second must end without it.
+#[test]
+fn a_thread_stopped_mid_insert_delays_nobody() {
+    Model::new(|| World::new("2/2s"))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[
+            |w| w.check("ann"),
+            |w| w.check("ann"),
+            |w| w.check("bob"),
+            |w| w.advance(2),
+            |w| w.check("ann"),
+        ])
+        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
+        .check();
+}
+
+#[test]
+fn the_horizon_denies_nothing_while_the_clock_advances() {
+    Model::new(|| World::rewindable("1/s").after(|w| w.check("ann")))
+        .thread(&[|w| w.check("eve")])
+        .thread(&[|w| w.advance(1), |w| w.check("bob")])
+        .afterwards(&[|w| w.peek("eve"), |w| w.peek("bob"), World::slots_taken])
+        .check();
+}
+
+#[test]
+fn a_clock_that_steps_back_refills_no_forgotten_key() {
+    Model::new(|| World::rewindable("1/s").after(|w| [w.check("ann"), w.advance(1)]))
+        .thread(&[|w| w.check("bob")])
+        .thread(&[|w| w.rewind(1), |w| w.check("ann")])
+        .tolerating(|history| history.threads[1][1] == Decided(Limited, 0))
+        .check();
+}

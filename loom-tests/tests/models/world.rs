@@ -1,0 +1,160 @@
+//! A limiter and its clock, with a method for each step that a model can take.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use loom_atomics::AtomicBool;
+use ratecell::{Builder, CachedClock, Limiter, ManualClock, Moment, Quota, Receipt, Reservation};
+
+use crate::model::Answer;
+
+pub const SEED: u64 = 1;
+
+pub struct World {
+    pub limiter: Limiter,
+    /// A plan or an heir, for the models that need two limiters.
+    pub other: Option<Limiter>,
+    pub has_heir: AtomicBool,
+    clock: ManualClock,
+    start: Moment,
+    receipt: Mutex<Option<Receipt>>,
+    reservation: Mutex<Option<Reservation>>,
+}
+
+fn quota(text: &str) -> Quota {
+    text.parse().unwrap()
+}
+
+impl World {
+    pub fn new(quota: &str) -> Self {
+        Self::built(quota, |builder| builder)
+    }
+
+    pub fn adjustable(quota: &str) -> Self {
+        Self::built(quota, Builder::adjustable)
+    }
+
+    /// On a clock that the limiter trusts never to step back, as it does the system's.
+    pub fn built(text: &str, settings: impl FnOnce(Builder) -> Builder) -> Self {
+        let clock = ManualClock::new();
+        let builder =
+            Limiter::builder(quota(text), 3).seed(SEED).clock(CachedClock::following(&clock));
+        Self::over(settings(builder), clock)
+    }
+
+    /// On a clock that may step back, so that the table keeps a horizon.
+    pub fn rewindable(text: &str) -> Self {
+        let clock = ManualClock::new();
+        Self::over(Limiter::builder(quota(text), 3).seed(SEED).clock(clock.clone()), clock)
+    }
+
+    fn over(builder: Builder, clock: ManualClock) -> Self {
+        let limiter = builder.build().unwrap();
+        Self {
+            start: limiter.now(),
+            limiter,
+            clock,
+            other: None,
+            has_heir: AtomicBool::default(),
+            receipt: Mutex::default(),
+            reservation: Mutex::default(),
+        }
+    }
+
+    /// Takes steps as part of the set-up.
+    pub fn after<T>(self, steps: impl FnOnce(&Self) -> T) -> Self {
+        steps(&self);
+        self
+    }
+
+    /// Takes `slots` of the three for a year, with keys of a plan. Only buckets can have this one.
+    pub fn crowded(self, slots: u64) -> Self {
+        let plan = self.limiter.plan(quota("1/365d")).unwrap();
+        (0..slots).for_each(|key| assert!(plan.check(key).is_allowed()));
+        self
+    }
+
+    pub fn check(&self, key: &str) -> Answer {
+        self.check_n(key, 1)
+    }
+
+    pub fn check_n(&self, key: &str, cost: u64) -> Answer {
+        self.limiter.check_n(key, cost).into()
+    }
+
+    /// With a reading of the clock from before the set-up's steps.
+    pub fn check_at_start(&self, key: &str) -> Answer {
+        self.limiter.check_at(key, 1, self.start).into()
+    }
+
+    pub fn peek(&self, key: &str) -> Answer {
+        self.peek_n(key, 1)
+    }
+
+    pub fn peek_n(&self, key: &str, cost: u64) -> Answer {
+        self.limiter.peek_n(key, cost).into()
+    }
+
+    /// A key with two slots counts twice, and a slot left reserved or pending counts for ever.
+    pub fn slots_taken(&self) -> Answer {
+        Answer::Count(self.limiter.keys_in_debt() as u64)
+    }
+
+    pub fn advance(&self, seconds: u64) -> Answer {
+        self.clock.advance(Duration::from_secs(seconds));
+        Answer::Done
+    }
+
+    pub fn rewind(&self, seconds: u64) -> Answer {
+        self.clock.set(self.clock.now() - Duration::from_secs(seconds));
+        Answer::Done
+    }
+
+    /// Keeps the receipt for [`Self::refund`].
+    pub fn charge(&self, key: &str, cost: u64) -> Answer {
+        let receipt = match self.limiter.ledger().unwrap().charge(key, cost) {
+            Ok(receipt) => receipt,
+            Err(denial) => return denial.into(),
+        };
+        self.receipt.lock().unwrap().insert(receipt).decision().into()
+    }
+
+    pub fn refund(&self) -> Answer {
+        let receipt = self.receipt.lock().unwrap().take();
+        Answer::Count(receipt.map_or(0, Receipt::refund))
+    }
+
+    pub fn reset(&self, key: &str) -> Answer {
+        self.limiter.control().unwrap().reset(key);
+        Answer::Done
+    }
+
+    pub fn set_quota(&self, text: &str) -> Answer {
+        self.limiter.control().unwrap().set_quota(quota(text)).unwrap();
+        Answer::Done
+    }
+
+    /// Takes a place in line, and answers its delay in seconds. [`Self::cancel`] gives it up.
+    pub fn reserve(&self, key: &str) -> Answer {
+        let reservation = self.place_in_line(key);
+        Answer::Count(self.reservation.lock().unwrap().insert(reservation).delay().as_secs())
+    }
+
+    /// Like [`Self::reserve`], for good.
+    pub fn queue(&self, key: &str) -> Answer {
+        let reservation = self.place_in_line(key);
+        let delay = reservation.delay();
+        drop(reservation.keep());
+        Answer::Count(delay.as_secs())
+    }
+
+    pub fn cancel(&self) -> Answer {
+        let reservation = self.reservation.lock().unwrap().take();
+        drop(reservation);
+        Answer::Done
+    }
+
+    fn place_in_line(&self, key: &str) -> Reservation {
+        self.limiter.waiter().unwrap().reserve(key, 1, Duration::from_secs(3_600)).unwrap()
+    }
+}
