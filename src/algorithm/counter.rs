@@ -66,7 +66,8 @@ impl Meter for Counter {
 
     #[inline]
     fn idle_at(&self, word: u64, _: Ring<'_>) -> Ticks {
-        self.windows.end_of(self.unpack(word).number + 1)
+        let tally = self.unpack(word);
+        self.windows.end_of(tally.number + u64::from(tally.current > 0))
     }
 
     fn reset(&self, state: State<'_>) -> u64 {

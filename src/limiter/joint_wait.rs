@@ -127,14 +127,20 @@ fn refuse_if_hopeless<const N: usize>(
     max_wait: Duration,
 ) -> Result<(), Decision> {
     let peeked = claims.map(|claim| claim.limiter.peek_tag(claim.tag, claim.cost));
-    if peeked.iter().all(|peeked| peeked.is_allowed() || peeked.outcome() == Outcome::Limited) {
+    let can_join = |peeked: &Decision| peeked.is_allowed() || peeked.outcome() == Outcome::Limited;
+    if peeked.iter().all(can_join) {
         return Ok(());
     }
-    let judged: [Decision; N] = std::array::from_fn(|index| match peeked[index] {
-        soon if soon.outcome() == Outcome::Limited && soon.retry_after() <= Some(max_wait) => {
-            soon.with_outcome(Outcome::Allowed)
+    // The others may be past the deadline, with a longer wait to report.
+    let patience = Patience::up_to(max_wait);
+    let judged: [Decision; N] = std::array::from_fn(|index| {
+        let (Claim { limiter, tag, cost }, peeked) = (claims[index], peeked[index]);
+        if !can_join(&peeked) {
+            return peeked;
         }
-        other => claims[index].limiter.count_if_denied(claims[index].tag, other),
+        let is_late = limiter.wait_for_turn(tag, cost) > patience.at_most;
+        let refusal = is_late.then(|| limiter.reserve(tag, cost, patience).err()).flatten();
+        refusal.unwrap_or(peeked.with_outcome(Outcome::Allowed))
     });
     Err(combined(judged.into_iter()))
 }

@@ -85,6 +85,17 @@ fn a_slower_quota_keeps_a_key_past_its_old_expiry() {
 }
 
 #[test]
+fn changes_do_not_keep_an_idle_key_in_the_table() {
+    for kind in Kind::all() {
+        let rig = Rig::adjustable(kind, "60/min");
+        assert!(rig.check("a").is_allowed());
+        rig.at(secs(61));
+        change(&rig, "30/min");
+        assert_eq!(rig.at(secs(121)).keys_in_debt(), 0, "{kind:?}");
+    }
+}
+
+#[test]
 fn a_change_reaches_clones_handles_and_receipts() {
     let rig = Rig::adjustable(Gcra, "100/min");
     let (clone, ledger) = (rig.limiter.clone(), rig.ledger().unwrap());

@@ -61,6 +61,20 @@ fn a_cost_that_can_never_fit_takes_no_place() {
 }
 
 #[test]
+fn a_full_table_does_not_hide_a_longer_wait() {
+    let rig = Rig::adjustable(LeakyBucket, "1/min burst 5");
+    let (waiter, full) = joined(&rig, Gcra, "1/s");
+    assert!((0..50_000).filter(|key| !full.check(key).is_allowed()).count() > 0);
+    rig.drain("a");
+    let refusal = |max_wait| {
+        let refused = waiter.reserve([(&"a", 1), (&"a", 1)], max_wait).unwrap_err();
+        (refused.outcome(), refused.retry_after().unwrap().as_secs())
+    };
+    assert_eq!(refusal(secs(100)), (Outcome::Limited, 300));
+    assert_eq!(refusal(secs(300)), (Outcome::TableFull, 1));
+}
+
+#[test]
 fn cancelling_gives_every_limit_its_place_back() {
     let rig = Rig::adjustable(Gcra, "5/s");
     let (waiter, slow) = joined(&rig, Gcra, "1/min");

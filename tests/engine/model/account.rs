@@ -4,7 +4,7 @@ use ratecell::Quota;
 
 use super::Shape;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rule {
     pub shape: Shape,
     pub count: i128,

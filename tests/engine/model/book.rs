@@ -57,6 +57,11 @@ impl Book {
         }
     }
 
+    pub fn is_exact(&self, key: u16) -> bool {
+        self.rule.slack() == 0
+            && self.entries.get(&key).is_none_or(|entry| entry.least == entry.most)
+    }
+
     pub fn units_on_record(&self, key: u16) -> i128 {
         self.entries.get(&key).map_or(0, |entry| entry.most.units_on_record())
     }
@@ -100,6 +105,9 @@ impl Book {
 
     pub fn change(&mut self, new: Rule, now: i128) {
         let old = std::mem::replace(&mut self.rule, new);
+        if old == new {
+            return;
+        }
         for entry in self.entries.values_mut() {
             let was_in_debt = entry.most.debt(&old, now - old.slack()) > 0;
             entry.least.carry_over(&old, &new, now, false);

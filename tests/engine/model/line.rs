@@ -129,7 +129,7 @@ impl World {
         assert!(!is_long, "{delay:?} is long");
 
         // A request is charged as of its turn, which may lie between two nanoseconds.
-        let slack = requests.iter().map(|r| self.books[r.lane].rule.slack()).max().unwrap();
+        let slack = i128::from(requests.iter().any(|r| !self.books[r.lane].is_exact(r.key)));
         let (earliest, latest) = match self.can_leave_a_gap(&held, requests[0]) {
             true => ((turn - slack).max(now), turn),
             false => (now, now),

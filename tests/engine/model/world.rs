@@ -203,7 +203,11 @@ impl World {
 
     /// A clock that steps back may deny more, and never admits what the true time would not.
     fn check_in_the_past(&mut self, Request { lane, key, cost }: Request, back: i128) {
-        if self.has_lockout(lane) || cost == 0 {
+        // Which window such a charge falls in is open, and so is whether a refund reaches it.
+        let has_receipt =
+            self.outstanding.receipts.iter().any(|(_, r, _)| (r.lane, r.key) == (lane, key));
+        let is_open = has_receipt && !self.books[lane].rule.shape.is_bucket();
+        if self.has_lockout(lane) || cost == 0 || is_open {
             return;
         }
         let (now, present) = (self.now, self.clock.now());
@@ -311,6 +315,10 @@ impl World {
         let Some(wait) = decision.retry_after() else { return assert!(cost > book.rule.burst) };
         let (then, locked_until) = (self.now + nanos(wait), self.records[&key].locked_until);
         assert!(then >= locked_until && book.may_admit(key, then, cost), "{wait:?} is short");
-        assert!(then == locked_until || !book.must_admit(key, then - 1, cost), "{wait:?} is long");
+        let is_long = then > locked_until && book.must_admit(key, then - 1, cost);
+        // A key without a slot may have to wait for one as well.
+        let may_lack_a_slot =
+            self.is_crowded(lane) && book.may_admit(key, self.now, book.rule.burst);
+        assert!(!is_long || may_lack_a_slot, "{wait:?} is long");
     }
 }
