@@ -78,13 +78,30 @@ fn capacity_is_the_most_clients_in_debt_at_once() {
 }
 
 #[test]
-fn a_crowd_larger_than_the_first_table_is_judged_exactly() {
-    let names: Vec<String> = (0..40_000).map(|client| format!("c{client}")).collect();
-    let log =
-        csv([0, 1].iter().flat_map(|&second| names.iter().map(move |name| (&**name, second))));
-    let report = replay(log, "-q 1/min -a gcra,sliding-window-log");
-    assert_eq!(column(&report, "denied"), json!([40_000, 40_000]));
-    assert_eq!(column(&report, "capacity"), json!([40_000, 40_000]));
+fn a_crowd_of_many_groups_is_measured_as_one() {
+    let names: Vec<String> = (0..5_000).map(|client| format!("c{client}")).collect();
+    let twice = [0, 1].iter().flat_map(|&second| names.iter().map(move |name| (&**name, second)));
+    let log = || csv(twice.clone().chain([("c4321", 2), ("c7", 2), ("c4321", 2)]));
+    let report = replay(log(), "-q 1/min -a gcra,sliding-window-log --top 3");
+    for result in report["results"].as_array().unwrap() {
+        let figures = ["denied", "clients_affected", "capacity"].map(|field| &result[field]);
+        assert_eq!(figures, [5_003, 5_000, 5_000]);
+        assert_eq!(result["throttled_seconds"], 5_000.0 * 59.0);
+        assert_eq!(
+            [0, 1, 2].map(|rank| &result["top_clients"][rank]["client"]),
+            ["c4321", "c7", "c0"]
+        );
+    }
+    // A log with long rings starts with a table too small for these.
+    let result = &replay(log(), "-q 100/min -a sliding-window-log")["results"][0];
+    assert_eq!([&result["denied"], &result["capacity"]], [0, 5_000]);
+}
+
+#[test]
+fn costs_past_32_bits_are_kept_whole() {
+    let log = with_costs(&[(0, u32::MAX.into()), (0, 5_000_000_000), (0, u64::MAX)]);
+    let result = &replay(log, "-q 10000000000/min --cost tokens")["results"][0];
+    assert_eq!([&result["worst_burst"], &result["cost_too_large"]], [9_294_967_295_u64, 1]);
 }
 
 #[test]

@@ -75,6 +75,9 @@ fn costs_count() {
         column(&scratch.json("suggest log --cost bytes --per s"), "quota"),
         json!(["734/s"])
     );
+    // Any slower, and the burst would take more than the seven years that a limiter allows.
+    let slowest = scratch.json("suggest log --cost bytes --per day --burst 10000");
+    assert_eq!(column(&slowest, "quota"), json!(["4/day burst 10000"]));
 }
 
 #[test]

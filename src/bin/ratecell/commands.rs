@@ -40,7 +40,7 @@ fn replay(args: &Replay) -> Result<()> {
     args.output.html.as_deref().map(html::check_destination).transpose()?;
 
     let logs = load(&args.input, !policies.is_empty())?;
-    let replayer = Replayer::new(&logs.traffic, args.output.top)?;
+    let replayer = Replayer::new(&logs.traffic, args.output.top);
     let progress = replayer.progress("Replaying", limits.len() + policies.len());
     let mut runs = Vec::new();
     for limit in limits {
@@ -90,7 +90,7 @@ fn suggest(args: &Suggest) -> Result<()> {
     args.output.html.as_deref().map(html::check_destination).transpose()?;
 
     let logs = load(&args.input, false)?;
-    let replayer = Replayer::new(&logs.traffic, args.output.top)?;
+    let replayer = Replayer::new(&logs.traffic, args.output.top);
     let periods =
         if args.per.is_empty() { suggest::periods(&logs.traffic) } else { distinct(&args.per) };
     let progress = Progress::working("Searching", (periods.len() * algorithms.len()) as u64);

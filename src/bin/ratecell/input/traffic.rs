@@ -31,7 +31,9 @@ pub enum Origin {
 pub struct Traffic {
     requests: Vec<Request>,
     clients: Names,
-    costs: Vec<u64>,
+    /// `u32::MAX` stands for the entry in `large_costs`.
+    costs: Vec<u32>,
+    large_costs: HashMap<u32, u64>,
     /// Indices into `routes` and `origins`.
     details: Vec<(u32, u32)>,
     /// A method, a space and a path.
@@ -53,7 +55,10 @@ impl Traffic {
         let position = count.context("one run holds at most 4,294,967,295 requests")? - 1;
         let client = self.clients.intern(client)?;
         self.requests.push(Request { time, client, position });
-        self.costs.extend(cost);
+        self.costs.extend(cost.map(|cost| u32::try_from(cost).unwrap_or(u32::MAX)));
+        if let Some(large) = cost.filter(|&cost| cost >= u32::MAX.into()) {
+            self.large_costs.insert(position, large);
+        }
         if let Some((route, origin)) = route {
             let origin_id = *self.origin_ids.entry(origin).or_insert_with(|| {
                 self.origins.push(origin);
@@ -92,7 +97,10 @@ impl Traffic {
 
     /// The cost that the log gives, if one was asked for.
     pub fn logged_cost(&self, request: &Request) -> Option<u64> {
-        self.costs.get(request.position as usize).copied()
+        match *self.costs.get(request.position as usize)? {
+            u32::MAX => Some(self.large_costs[&request.position]),
+            cost => Some(cost.into()),
+        }
     }
 
     pub fn cost(&self, request: &Request) -> u64 {

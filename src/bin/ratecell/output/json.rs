@@ -35,7 +35,7 @@ struct Outcome {
     worst_burst: u128,
     worst_burst_seconds: f64,
     capacity: usize,
-    memory_bytes: usize,
+    memory_bytes: Option<usize>,
     #[serde(flatten)]
     particulars: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,7 +91,7 @@ fn of_limit(run: &Run, accuracy: &Accuracy) -> Value {
         "longest_delay_seconds": accuracy.longest_delay.as_secs_f64(),
         "unlike_log": { "allowed": accuracy.only_allowed_here, "denied": accuracy.only_denied_here },
         "misjudged": { "allowed": accuracy.allowed_over_count, "denied": accuracy.denied_within_count },
-        "count_error": accuracy.count_error,
+        "count_error": accuracy.count_error(),
     })
 }
 

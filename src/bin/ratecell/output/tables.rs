@@ -59,7 +59,7 @@ pub fn results<'a>(report: &Report<'_>, runs: impl IntoIterator<Item = &'a Run>)
                 Subject::Policy(_) => "-".into(),
             },
             number(run.capacity as u64),
-            bytes(run.memory_bytes),
+            run.memory_bytes.map_or("too much".into(), bytes),
         ]
     };
     Table { columns: COLUMNS, rows: runs.into_iter().map(row).collect() }

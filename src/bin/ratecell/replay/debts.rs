@@ -1,42 +1,60 @@
 //! Counts the clients in debt at one time, which is the capacity that a limiter needs.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 
+use super::bits::Bits;
 use super::nanos;
 use crate::input::Request;
 
-#[derive(Default)]
-pub struct Debts {
+/// Gathers every spell of debt. Each client's charges must come in time order.
+pub struct Debts<'a> {
+    requests: &'a [Request],
+    /// The requests that began a spell.
+    starts: Bits,
+    ends: Vec<u64>,
+    /// The end of each client's latest spell, which another charge may yet put off.
     paid_at: HashMap<u32, u64>,
-    /// One entry for each client in `paid_at`, no later than its time there.
-    due: BinaryHeap<Reverse<(u64, u32)>>,
-    pub peak: usize,
 }
 
-impl Debts {
-    /// Notes that the request was charged, and its client is fresh again after `reset_after`.
-    pub fn charge(&mut self, request: &Request, reset_after: Duration) {
-        let paid_at = request.time.saturating_add(nanos(reset_after));
-        if reset_after.is_zero() || self.paid_at.insert(request.client, paid_at).is_some() {
+impl<'a> Debts<'a> {
+    pub fn new(requests: &'a [Request]) -> Self {
+        Self {
+            requests,
+            starts: Bits::new(requests.len()),
+            ends: Vec::new(),
+            paid_at: HashMap::new(),
+        }
+    }
+
+    /// Notes that request `index` passed, and its client is fresh again after `reset_after`.
+    pub fn charge(&mut self, index: usize, reset_after: Duration) {
+        if reset_after.is_zero() {
             return;
         }
-        // Only a new debtor can raise the peak, so only then are paid debts cleared.
-        self.due.push(Reverse((paid_at, request.client)));
-        while let Some(mut next) = self.due.peek_mut().filter(|next| next.0.0 <= request.time) {
-            let client = next.0.1;
-            match self.paid_at[&client] {
-                later if later > request.time => next.0.0 = later,
-                _ => {
-                    PeekMut::pop(next);
-                    self.paid_at.remove(&client);
-                }
-            }
+        let Request { time, client, .. } = self.requests[index];
+        let before = self.paid_at.insert(client, time.saturating_add(nanos(reset_after)));
+        if before.is_none_or(|paid_at| paid_at <= time) {
+            self.ends.extend(before);
+            self.starts.set(index);
         }
-        self.peak = self.peak.max(self.due.len());
+    }
+
+    /// No client seen so far will be charged again.
+    pub fn end_group(&mut self) {
+        self.ends.extend(self.paid_at.drain().map(|(_, paid_at)| paid_at));
+    }
+
+    pub fn peak(mut self) -> usize {
+        self.end_group();
+        self.ends.sort_unstable();
+        let mut ended = 0;
+        let in_debt = (1..).zip(self.starts.ones()).map(|(started, index)| {
+            let now = self.requests[index].time;
+            ended += self.ends[ended..].iter().take_while(|&&end| end <= now).count();
+            started - ended
+        });
+        in_debt.max().unwrap_or(0)
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::{Replayer, Timeline, nanos};
+use super::{Replayer, nanos};
 use crate::input::{Request, text::excerpt};
 
+#[derive(Default)]
 pub struct Denials {
     pub count: u64,
     /// Those that no wait could have helped.
@@ -36,21 +37,25 @@ struct Record {
     throttled_until: u64,
 }
 
-pub struct Tally {
-    timeline: Timeline,
-    over_time: Vec<u64>,
-    never_fit: u64,
+pub struct Tally<'a> {
+    replayer: &'a Replayer<'a>,
+    totals: Denials,
+    /// Those denied in the present group.
     clients: HashMap<u32, Record>,
+    /// The most denied in earlier groups.
+    leaders: Vec<(u32, Record)>,
 }
 
-impl Tally {
-    pub fn new(timeline: Timeline) -> Self {
-        Self { timeline, over_time: vec![0; timeline.steps], never_fit: 0, clients: HashMap::new() }
+impl<'a> Tally<'a> {
+    pub fn new(replayer: &'a Replayer<'a>) -> Self {
+        let totals = Denials { over_time: vec![0; replayer.timeline.steps], ..Denials::default() };
+        Self { replayer, totals, clients: HashMap::new(), leaders: Vec::new() }
     }
 
     pub fn deny(&mut self, request: &Request, retry_after: Option<Duration>) {
-        self.over_time[self.timeline.index(request.time)] += 1;
-        self.never_fit += u64::from(retry_after.is_none());
+        self.totals.count += 1;
+        self.totals.over_time[self.replayer.timeline.index(request.time)] += 1;
+        self.totals.never_fit += u64::from(retry_after.is_none());
         let record = self.clients.entry(request.client).or_default();
         let until = request.time.saturating_add(retry_after.map_or(0, nanos));
         record.denied += 1;
@@ -58,38 +63,47 @@ impl Tally {
         record.throttled_until = record.throttled_until.max(until);
     }
 
-    pub fn finish(self, replayer: &Replayer<'_>) -> Denials {
-        let traffic = replayer.traffic;
-        let mut top: Vec<u32> = self.clients.keys().copied().collect();
-        // Ties go by name, so that the order of the files does not show.
-        let rank =
-            |client: &u32| (Reverse(self.clients[client].denied), traffic.client_name(*client));
-        if top.len() > replayer.top {
-            top.select_nth_unstable_by_key(replayer.top, rank);
-            top.truncate(replayer.top);
+    /// No client seen so far will be denied again.
+    pub fn end_group(&mut self) {
+        let waits = self.clients.values().map(|record| Duration::from_nanos(record.throttled));
+        self.totals.throttled = waits.fold(self.totals.throttled, Duration::saturating_add);
+        self.totals.clients += self.clients.len() as u64;
+        self.leaders.extend(self.clients.drain());
+        if self.leaders.len() / 2 > self.replayer.top {
+            self.rank_leaders();
         }
-        top.sort_unstable_by_key(rank);
+    }
 
-        let mut requests: HashMap<u32, u64> = top.iter().map(|&client| (client, 0)).collect();
+    fn rank_leaders(&mut self) {
+        // Ties go by name, so that the order of the files does not show.
+        let Replayer { traffic, top, .. } = self.replayer;
+        let rank = |(client, record): &(u32, Record)| {
+            (Reverse(record.denied), traffic.client_name(*client))
+        };
+        if self.leaders.len() > *top {
+            self.leaders.select_nth_unstable_by_key(*top, rank);
+            self.leaders.truncate(*top);
+        }
+        self.leaders.sort_unstable_by_key(rank);
+    }
+
+    pub fn finish(mut self) -> Denials {
+        self.end_group();
+        self.rank_leaders();
+        let traffic = self.replayer.traffic;
+        let mut requests: HashMap<u32, u64> =
+            self.leaders.iter().map(|(client, _)| (*client, 0)).collect();
         for request in traffic.requests() {
             if let Some(count) = requests.get_mut(&request.client) {
                 *count += 1;
             }
         }
-        let describe = |client: &u32| Throttled {
+        let describe = |(client, record): &(u32, Record)| Throttled {
             name: excerpt(traffic.client_name(*client), 256),
             requests: requests[client],
-            denied: self.clients[client].denied,
-            throttled: Duration::from_nanos(self.clients[client].throttled),
+            denied: record.denied,
+            throttled: Duration::from_nanos(record.throttled),
         };
-        let waits = self.clients.values().map(|record| Duration::from_nanos(record.throttled));
-        Denials {
-            count: self.over_time.iter().sum(),
-            never_fit: self.never_fit,
-            clients: self.clients.len() as u64,
-            throttled: waits.fold(Duration::ZERO, Duration::saturating_add),
-            top: top.iter().map(describe).collect(),
-            over_time: self.over_time,
-        }
+        Denials { top: self.leaders.iter().map(describe).collect(), ..self.totals }
     }
 }

@@ -1,32 +1,37 @@
 //! Runs traffic through the library on a manual clock, and measures what happens.
 
+mod accuracy;
+mod bits;
 mod debts;
 mod denials;
+mod groups;
 mod limit;
 mod policy;
 mod timeline;
 mod window;
 
-use std::cell::Cell;
-use std::ops::{ControlFlow, Range};
+use std::cell::OnceCell;
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ratecell::ManualClock;
 
+pub use accuracy::Accuracy;
 pub use denials::{Denials, Throttled};
-pub use limit::{Accuracy, Budget, Limit};
+pub use limit::{Budget, Limit};
 pub use policy::{LimitCounts, PolicyCounts};
 pub use timeline::Timeline;
 
+use self::groups::Groups;
 use crate::input::{Request, Traffic};
 use crate::progress::Progress;
 
 const YEAR: u64 = 365 * 86_400 * 1_000_000_000;
 /// How long a limiter is promised to keep time.
 const LIFE: u64 = 10 * YEAR;
-/// Requests between two updates of the progress bar.
-const STRIDE: usize = 1 << 16;
+/// A group's requests lie far apart. Fetching this many at once overlaps the cache misses.
+const BATCH: usize = 1_024;
 /// Fixed, so that even the rare effects of hashing repeat from run to run.
 const SEED: u64 = 0;
 
@@ -39,7 +44,8 @@ pub struct Run {
     pub burst_window: Duration,
     /// The most clients in debt to one limit at a time.
     pub capacity: usize,
-    pub memory_bytes: usize,
+    /// `None` if that is more than a limiter may take.
+    pub memory_bytes: Option<usize>,
 }
 
 pub enum Subject {
@@ -77,22 +83,13 @@ pub struct Replayer<'a> {
     pub timeline: Timeline,
     /// How many of the most-throttled clients a run lists.
     top: usize,
-    /// The requests that each limiter in turn serves. Nearly always there is one stretch.
-    stretches: Vec<Range<usize>>,
-    /// The size of table that has sufficed so far.
-    capacity: Cell<usize>,
+    /// Made on first use, since a policy needs none.
+    groups: OnceCell<Groups>,
 }
 
 impl<'a> Replayer<'a> {
-    /// `traffic` holds at least one request.
-    pub fn new(traffic: &'a Traffic, top: usize) -> Result<Self> {
-        Ok(Self {
-            traffic,
-            timeline: Timeline::covering(traffic.span()),
-            top,
-            stretches: stretches(traffic.requests())?,
-            capacity: Cell::new(traffic.client_count().min(4_096)),
-        })
+    pub fn new(traffic: &'a Traffic, top: usize) -> Self {
+        Self { traffic, timeline: Timeline::covering(traffic.span()), top, groups: OnceCell::new() }
     }
 
     /// A progress bar for so many passes over the traffic.
@@ -100,53 +97,61 @@ impl<'a> Replayer<'a> {
         Progress::working(verb, self.traffic.requests().len() as u64 * passes as u64)
     }
 
-    /// Hands each request to `step` in time order, with the clock at its time.
+    fn groups(&self) -> impl Iterator<Item = &[u32]> {
+        self.groups.get_or_init(|| Groups::new(self.traffic)).iter()
+    }
+
+    /// Hands each of some requests to `step`, with the clock at its time. `indices` is in time
+    /// order, and not empty.
     fn drive<Judge, Stop>(
         &self,
+        indices: &[u32],
         progress: Option<&Progress>,
         build: impl Fn(ManualClock) -> Result<Judge, ratecell::Error>,
         mut step: impl FnMut(&Judge, usize, &Request) -> ControlFlow<Stop>,
     ) -> Result<Option<Stop>> {
-        let requests = self.traffic.requests();
-        for stretch in &self.stretches {
+        let request = |index: &u32| self.traffic.requests()[*index as usize];
+        let mut batch = Vec::new();
+        for stretch in self.stretches(indices)? {
             // A limiter's life starts when it is built, so the clock is set first.
             let clock = ManualClock::new();
-            let mut now = requests[stretch.start].time;
+            let mut now = request(&stretch[0]).time;
             clock.set(Duration::from_nanos(now));
             let judge = build(clock.clone())?;
-            for (index, request) in stretch.clone().zip(&requests[stretch.clone()]) {
-                if request.time != now {
-                    now = request.time;
-                    clock.set(Duration::from_nanos(now));
+            for indices in stretch.chunks(BATCH) {
+                batch.clear();
+                batch.extend(indices.iter().map(request));
+                for (&index, request) in indices.iter().zip(&batch) {
+                    if request.time != now {
+                        now = request.time;
+                        clock.set(Duration::from_nanos(now));
+                    }
+                    if let ControlFlow::Break(stop) = step(&judge, index as usize, request) {
+                        return Ok(Some(stop));
+                    }
                 }
-                if let ControlFlow::Break(stop) = step(&judge, index, request) {
-                    return Ok(Some(stop));
-                }
-                if let Some(progress) = progress.filter(|_| index % STRIDE == STRIDE - 1) {
-                    progress.advance(STRIDE as u64);
-                }
+                progress.inspect(|progress| progress.advance(indices.len() as u64));
             }
         }
         Ok(None)
     }
-}
 
-/// Traffic that outlasts a limiter is divided at each silence of over a year.
-fn stretches(requests: &[Request]) -> Result<Vec<Range<usize>>> {
-    let outlasts =
-        |requests: &[Request]| requests[requests.len() - 1].time - requests[0].time > LIFE;
-    let is_long = outlasts(requests);
-    let mut stretches: Vec<Range<usize>> = Vec::new();
-    for stretch in requests.chunk_by(|before, after| !is_long || after.time - before.time <= YEAR) {
-        if outlasts(stretch) {
+    /// Requests that outlast a limiter are divided at each silence of over a year.
+    fn stretches<'i>(&self, indices: &'i [u32]) -> Result<Vec<&'i [u32]>> {
+        let time = |index: u32| self.traffic.requests()[index as usize].time;
+        let outlasts = |indices: &[u32]| time(indices[indices.len() - 1]) - time(indices[0]) > LIFE;
+        if !outlasts(indices) {
+            return Ok(vec![indices]);
+        }
+        let stretches =
+            Vec::from_iter(indices.chunk_by(|&before, &after| time(after) - time(before) <= YEAR));
+        if stretches.iter().any(|stretch| outlasts(stretch)) {
             bail!(
                 "the requests run for more than ten years, a limiter's life; replay fewer at once"
             );
         }
-        let start = stretches.last().map_or(0, |last| last.end);
-        stretches.push(start..start + stretch.len());
+        Ok(stretches)
     }
-    Ok(stretches)
 }
 
 fn nanos(duration: Duration) -> u64 {

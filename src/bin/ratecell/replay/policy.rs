@@ -44,7 +44,7 @@ pub struct LimitCounts {
 }
 
 /// Clients with limits of their own share a name, so a limit is known by its quota too.
-type Limits = HashMap<String, Vec<(LimitCounts, Debts)>>;
+type Limits<'a> = HashMap<String, Vec<(LimitCounts, Debts<'a>)>>;
 
 impl Replayer<'_> {
     pub fn measure_policy(
@@ -56,31 +56,35 @@ impl Replayer<'_> {
     ) -> Result<Run> {
         let mut counts = PolicyCounts { file, ..PolicyCounts::default() };
         let mut limits = Limits::new();
-        let mut tally = Tally::new(self.timeline);
-        let mut window = Window::new(self.traffic, BURST_WINDOW);
+        let mut tally = Tally::new(self);
+        // Clients share the policy's tables, so they cannot be taken in groups.
+        let requests = self.traffic.requests();
+        let everyone = Vec::from_iter(0..requests.len() as u32);
+        let mut window = Window::new(self.traffic, &everyone, BURST_WINDOW);
 
         let build = |clock| Policy::builder(config.clone()).clock(clock).seed(SEED).build();
-        let driven = self.drive(progress, build, |policy, index, request| {
+        let driven = self.drive(&everyone, progress, build, |policy, index, request| {
             let verdict = self.ask(policy, request, ipv6_prefix);
-            window.offer(index, |_| verdict.is_allowed());
+            window.offer(|_| verdict.is_allowed());
             if !verdict.is_allowed() {
                 tally.deny(request, verdict.retry_after());
             }
             counts.record(&verdict);
-            record_limits(&mut limits, request, &verdict);
+            record_limits(&mut limits, requests, index, &verdict);
             ControlFlow::<()>::Continue(())
         });
         driven.with_context(|| counts.file.clone())?;
 
-        let finish = |(limit, debts): (_, Debts)| LimitCounts { capacity: debts.peak, ..limit };
+        let finish =
+            |(limit, debts): (_, Debts<'_>)| LimitCounts { capacity: debts.peak(), ..limit };
         counts.limits = limits.into_values().flatten().map(finish).collect();
         counts.limits.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Run {
-            denials: tally.finish(self),
+            denials: tally.finish(),
             worst_burst: window.peak,
             burst_window: BURST_WINDOW,
             capacity: counts.limits.iter().map(|limit| limit.capacity).fold(1, usize::max),
-            memory_bytes: config.memory_bytes()?,
+            memory_bytes: Some(config.memory_bytes()?),
             subject: Subject::Policy(counts),
         })
     }
@@ -118,26 +122,31 @@ impl PolicyCounts {
     }
 }
 
-fn record_limits(limits: &mut Limits, request: &Request, verdict: &Verdict) {
+fn record_limits<'a>(
+    limits: &mut Limits<'a>,
+    requests: &'a [Request],
+    index: usize,
+    verdict: &Verdict,
+) {
     // A banned client's request reaches no limit.
     for limit in verdict.limits().filter(|_| verdict.status() != Status::Banned) {
         let namesakes = limits.entry_ref(limit.name()).or_default();
         let known = namesakes.iter().position(|(counts, _)| counts.quota == limit.quota());
-        let index = known.unwrap_or_else(|| {
+        let place = known.unwrap_or_else(|| {
             let (name, quota) = (limit.name().to_owned(), limit.quota());
             let counts =
                 LimitCounts { name, quota, requests: 0, denied: 0, shadow_denied: 0, capacity: 0 };
-            namesakes.push((counts, Debts::default()));
+            namesakes.push((counts, Debts::new(requests)));
             namesakes.len() - 1
         });
-        let (counts, debts) = &mut namesakes[index];
+        let (counts, debts) = &mut namesakes[place];
         counts.requests += 1;
         match (limit.decision().is_allowed(), limit.is_enforced()) {
             (false, true) => counts.denied += 1,
             (false, false) => counts.shadow_denied += 1,
             // Enforced limits are charged all or nothing.
             (true, true) if !verdict.is_allowed() => {}
-            (true, _) => debts.charge(request, limit.decision().reset_after()),
+            (true, _) => debts.charge(index, limit.decision().reset_after()),
         }
     }
 }

@@ -1,21 +1,25 @@
 //! The exact cost admitted to each client in the trailing period.
 //!
-//! The traffic is already in time order, so one bit a request stands in for a log of times.
+//! The requests are already in time order, so one bit for each stands in for a log of times.
 
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 
+use super::bits::Bits;
 use super::nanos;
-use crate::input::Traffic;
+use crate::input::{Request, Traffic};
 
 pub struct Window<'a> {
     traffic: &'a Traffic,
+    /// The requests that will be offered, in turn.
+    indices: &'a [u32],
     period: u64,
-    admitted: Vec<u64>,
-    /// The first request that has not yet left the window.
+    admitted: Bits,
+    /// `indices[oldest..next]` are in the window.
     oldest: usize,
+    next: usize,
     /// Only clients with something in the window have an entry.
     used: HashMap<u32, u128>,
     /// The most that one client has had in it.
@@ -23,42 +27,39 @@ pub struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    pub fn new(traffic: &'a Traffic, period: Duration) -> Self {
+    pub fn new(traffic: &'a Traffic, indices: &'a [u32], period: Duration) -> Self {
         Self {
             traffic,
+            indices,
             period: nanos(period),
-            admitted: vec![0; traffic.requests().len().div_ceil(64)],
+            admitted: Bits::new(indices.len()),
             oldest: 0,
+            next: 0,
             used: HashMap::new(),
             peak: 0,
         }
     }
 
-    /// Moves on to request `index`. `admit` gets the cost that its client would then have in
-    /// `(now − period, now]`, and says whether it counts. Returns that cost.
-    pub fn offer(&mut self, index: usize, admit: impl FnOnce(u128) -> bool) -> u128 {
-        let request = &self.traffic.requests()[index];
+    /// Moves on to the next request. `admit` gets the cost that its client would then have in
+    /// `(now − period, now]`, and says whether the request counts. Returns that cost.
+    pub fn offer(&mut self, admit: impl FnOnce(u128) -> bool) -> u128 {
+        let request = self.request(self.next);
         self.expire(request.time);
         let cost = self.traffic.cost(request);
-        let entry = self.used.entry(request.client);
-        let total = u128::from(cost)
-            + match &entry {
-                Entry::Occupied(used) => *used.get(),
-                Entry::Vacant(_) => 0,
-            };
+        let total = self.used.get(&request.client).unwrap_or(&0) + u128::from(cost);
         if admit(total) && cost > 0 {
-            entry.insert(total);
-            self.admitted[index / 64] |= 1 << (index % 64);
+            self.used.insert(request.client, total);
+            self.admitted.set(self.next);
             self.peak = self.peak.max(total);
         }
+        self.next += 1;
         total
     }
 
     fn expire(&mut self, now: u64) {
-        let requests = self.traffic.requests();
-        while now - requests[self.oldest].time >= self.period {
-            let request = &requests[self.oldest];
-            if self.admitted[self.oldest / 64] & (1 << (self.oldest % 64)) != 0
+        while now - self.request(self.oldest).time >= self.period {
+            let request = self.request(self.oldest);
+            if self.admitted.get(self.oldest)
                 && let Entry::Occupied(mut used) = self.used.entry(request.client)
             {
                 *used.get_mut() -= u128::from(self.traffic.cost(request));
@@ -68,5 +69,9 @@ impl<'a> Window<'a> {
             }
             self.oldest += 1;
         }
+    }
+
+    fn request(&self, turn: usize) -> &'a Request {
+        &self.traffic.requests()[self.indices[turn] as usize]
     }
 }

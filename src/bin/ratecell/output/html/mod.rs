@@ -162,10 +162,11 @@ fn algorithms(
         ]
     };
     let bars = element("div class=bars", runs.iter().flat_map(bar).collect());
-    let figures = table(&tables::results(report, runs));
+    // If every algorithm was asked for, the results above have the figures already.
+    let figures = (!fresh.is_empty()).then(|| table(&tables::results(report, runs)));
     section(
         &format!("The algorithms compared at {quota}"),
-        [bars, figures].into_iter().chain(failures),
+        [bars].into_iter().chain(figures).chain(failures),
     )
 }
 
