@@ -66,6 +66,7 @@ mod algorithm;
 mod clock;
 mod decision;
 mod error;
+mod hint;
 #[cfg(feature = "tower")]
 pub mod http;
 pub mod key;

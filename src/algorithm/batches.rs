@@ -1,7 +1,7 @@
 //! A token bucket refilled in whole batches: a steady bucket whose clock moves once a batch.
 
 use super::Bucket;
-use super::meter::{Meter, Reversible, State};
+use super::meter::{Charged, Meter, Reversible, State};
 use crate::decision::Balance;
 use crate::table::Ring;
 use crate::time::Ticks;
@@ -33,9 +33,14 @@ impl Meter for Batches {
     }
 
     #[inline(always)]
-    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64> {
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
+        let Bucket { rate, .. } = &self.bucket;
+        let since = self.since_refill(state.now);
+        let refilled = state.now.saturating_sub(since);
         // One tick past a batch's time would hold the slot for a whole interval more.
-        self.bucket.charge(self.at_refill(state), cost).map(|word| self.bucket.rate.earliest(word))
+        let full_at = rate.earliest(rate.charge(state.word, refilled, cost)?);
+        let (gauge, interval) = (rate.gauge, self.interval);
+        Some((full_at, Balance::Batches { gauge, full_at, refilled, since, interval }))
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! GCRA, which is also the token bucket and the leaky bucket. The word is when the bucket is full.
 
-use super::meter::{Meter, Reversible, State};
+use super::meter::{Charged, Meter, Reversible, State};
 use crate::decision::Balance;
 use crate::rate::Rate;
 use crate::table::Ring;
@@ -22,8 +22,9 @@ impl Meter for Bucket {
     }
 
     #[inline(always)]
-    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64> {
-        self.rate.charge(state.word, state.now, cost)
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
+        let word = self.rate.charge(state.word, state.now, cost)?;
+        Some((word, self.balance(State { word, ..state }, 0)))
     }
 
     #[inline(always)]

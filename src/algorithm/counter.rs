@@ -1,6 +1,6 @@
 //! The sliding window counter over two windows. The word is a window's number above two counts.
 
-use super::meter::{Meter, Reversible, State};
+use super::meter::{Charged, Meter, Reversible, State};
 use super::windows::{Windows, low_bits};
 use crate::decision::{Balance, Fading};
 use crate::table::Ring;
@@ -54,9 +54,11 @@ impl Meter for Counter {
     }
 
     #[inline(always)]
-    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64> {
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
         let (tally, fading) = self.present(state);
-        fading.holds(cost).then(|| self.pack(Tally { current: tally.current + cost, ..tally }))
+        let current = tally.current + cost;
+        let after = Fading { counts: [tally.previous, current], ..fading };
+        fading.holds(cost).then(|| (self.pack(Tally { current, ..tally }), Balance::Counter(after)))
     }
 
     #[inline(always)]

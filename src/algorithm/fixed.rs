@@ -1,6 +1,6 @@
 //! The fixed window. The word is a window's number above its count.
 
-use super::meter::{Meter, Reversible, State};
+use super::meter::{Charged, Meter, Reversible, State};
 use super::windows::{Windows, low_bits};
 use crate::decision::Balance;
 use crate::table::Ring;
@@ -46,9 +46,11 @@ impl Meter for Fixed {
     }
 
     #[inline(always)]
-    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64> {
-        let (Tally { number, used }, _) = self.present(state);
-        (used + cost <= self.limit).then(|| self.pack(Tally { number, used: used + cost }))
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
+        let (Tally { number, used }, left) = self.present(state);
+        let (limit, used) = (self.limit, used + cost);
+        (used <= limit)
+            .then(|| (self.pack(Tally { number, used }), Balance::Fixed { limit, used, left }))
     }
 
     #[inline(always)]

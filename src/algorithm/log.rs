@@ -12,7 +12,9 @@
 //! The word's upper bits hold the time of the last charge, rounded down to a *grain* no longer than
 //! the period. The position cannot go round within one grain, so no word recurs.
 
-use super::meter::{Meter, State};
+use std::hint::select_unpredictable;
+
+use super::meter::{Charged, Meter, State};
 use super::windows::low_bits;
 use crate::decision::{Balance, Known};
 use crate::table::Ring;
@@ -91,52 +93,67 @@ impl Log {
         }
     }
 
-    /// Doubles and then halves, so that a key with few units in use reads few entries.
+    /// How many units still count, and when the oldest of those expires. The
+    /// search starts from the newest, so a key with few in use reads few cache lines.
     #[inline(always)]
-    fn used(&self, head: Head, state: State<'_>) -> u64 {
-        let counts = |age| self.expiry(head, state, age) > state.now;
-        let (mut used, mut beyond) = (0, 2.min(self.limit));
-        while counts(beyond) {
-            if beyond == self.limit {
-                return beyond;
-            }
-            (used, beyond) = (beyond, self.limit.min(beyond * 8));
+    fn in_use(&self, head: Head, state: State<'_>) -> (u64, Ticks) {
+        let (mut used, mut oldest, mut stride) = (0, 0, 1);
+        while used + stride <= self.limit
+            && let expiry = self.expiry(head, state, used + stride)
+            && expiry > state.now
+        {
+            (used, oldest, stride) = (used + stride, expiry, stride * 8);
         }
-        while beyond - used > 1 {
-            let middle = used.midpoint(beyond);
-            (used, beyond) =
-                std::hint::select_unpredictable(counts(middle), (middle, beyond), (used, middle));
+        while stride > 1 {
+            stride /= 2;
+            let age = self.limit.min(used + stride);
+            let expiry = self.expiry(head, state, age);
+            (used, oldest) =
+                select_unpredictable(expiry > state.now, (age, expiry), (used, oldest));
         }
-        used
+        (used, oldest)
     }
 }
 
 impl Meter for Log {
+    const HAS_RING: bool = true;
+
     #[inline(always)]
     fn limit(&self) -> u64 {
         self.limit
     }
 
     #[inline(always)]
-    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64> {
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
         let head = self.unpack(state.word);
-        (self.expiry(head, state, self.limit - cost + 1) <= state.now).then(|| {
-            let position = head.position + cost;
-            let position = if position < self.length { position } else { position - self.length };
-            self.pack(Head { time: state.now.max(head.time), position, unwritten: cost })
-        })
+        if self.expiry(head, state, self.limit - cost + 1) > state.now {
+            return None;
+        }
+        let (used, oldest) = self.in_use(head, state);
+        let position = head.position + cost;
+        let position = if position < self.length { position } else { position - self.length };
+        let word = self.pack(Head { time: state.now.max(head.time), position, unwritten: cost });
+        let newest = self.expiry_of_unwritten(self.unpack(word), state);
+        let known = Known {
+            limit: self.limit,
+            remaining: self.limit.saturating_sub(used + cost),
+            retry_after: 0,
+            next_unit_after: if used > 0 { oldest } else { newest } - state.now,
+            reset_after: newest - state.now,
+        };
+        Some((word, Balance::Known(known)))
     }
 
     #[inline(always)]
     fn balance(&self, state: State<'_>, lacking: u64) -> Balance {
         let head = self.unpack(state.word);
-        let used = self.used(head, state);
+        let (used, oldest) = self.in_use(head, state);
         let wait_for = |age| self.expiry(head, state, age).saturating_sub(state.now);
         Balance::Known(Known {
             limit: self.limit,
             remaining: self.limit - used,
             retry_after: if lacking > 0 { wait_for(self.limit - lacking + 1) } else { 0 },
-            next_unit_after: if used > 0 { wait_for(used) } else { 0 },
+            next_unit_after: oldest.saturating_sub(state.now),
             reset_after: if used > 0 { wait_for(1) } else { 0 },
         })
     }

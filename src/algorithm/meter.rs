@@ -12,12 +12,17 @@ pub(crate) struct State<'a> {
     pub(crate) now: Ticks,
 }
 
+/// The next word, and the balance that it stands for.
+pub(crate) type Charged = (u64, Balance);
+
 /// An algorithm with its quota.
 pub(crate) trait Meter {
+    const HAS_RING: bool = false;
+
     fn limit(&self) -> u64;
 
-    /// The next word, if the key can pay `cost`, which is from 1 to the limit.
-    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64>;
+    /// `None` if the key cannot pay `cost`, which is from 1 to the limit.
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged>;
 
     /// `lacking` is the cost that was denied, or zero.
     fn balance(&self, state: State<'_>, lacking: u64) -> Balance;

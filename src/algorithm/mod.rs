@@ -16,7 +16,7 @@ use std::fmt;
 use std::str::FromStr;
 
 pub(crate) use bucket::Bucket;
-pub(crate) use meter::{Meter, State};
+pub(crate) use meter::{Charged, Meter, State};
 pub(crate) use rule::{Rule, with_meter};
 pub(crate) use shape::Shape;
 pub(crate) use strikes::Strikes;

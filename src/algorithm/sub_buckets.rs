@@ -6,9 +6,9 @@
 //! one, unless a refund has lowered the word: the ring then keeps the higher count. The ring is
 //! longer than the window, so no copy lands on an entry that still counts.
 
-use super::meter::{Meter, Reversible, State};
+use super::meter::{Charged, Meter, Reversible, State};
 use super::windows::{Windows, low_bits};
-use crate::decision::{Balance, Counts, Fading, Known};
+use crate::decision::{Balance, Counts, Fading, Known, Outline};
 use crate::table::Ring;
 use crate::time::Ticks;
 
@@ -37,40 +37,29 @@ struct Span<'a> {
     last: Tally,
     /// The present sub-bucket.
     number: u64,
-    recent_total: u64,
+    outline: Outline,
     /// The age of the newest sub-bucket that is not empty.
     newest_age: Option<u64>,
-}
-
-impl Span<'_> {
-    #[inline(always)]
-    fn count(&self, age: u64) -> u64 {
-        let number = self.number.wrapping_sub(age);
-        match self.last.number.wrapping_sub(number) {
-            0 => self.last.used,
-            back if back > self.last.depth => 0,
-            _ => {
-                let entry = self.meter.unpack(self.ring.get(self.meter.index_of(number)));
-                if entry.number == number { entry.used } else { 0 }
-            }
-        }
-    }
 }
 
 impl Counts for Span<'_> {
     #[inline(always)]
     fn oldest(&self) -> u64 {
-        self.count(self.meter.parts)
+        self.outline.oldest
     }
 
     #[inline(always)]
     fn recent_total(&self) -> u64 {
-        self.recent_total
+        self.outline.recent_total
     }
 
-    #[inline(always)]
     fn recent(&self) -> impl Iterator<Item = u64> {
-        (0..self.meter.parts).rev().map(|age| self.count(age))
+        let numbers = (0..self.meter.parts).rev().map(|age| self.number.wrapping_sub(age));
+        numbers.map(|number| match self.last.number.wrapping_sub(number) {
+            0 => self.last.used,
+            back if back > self.last.depth => 0,
+            _ => self.meter.count_in(self.ring, number),
+        })
     }
 }
 
@@ -81,11 +70,6 @@ impl SubBuckets {
     #[inline(always)]
     pub(super) fn ring_words(&self) -> usize {
         (self.parts as usize + 1).next_power_of_two()
-    }
-
-    #[inline(always)]
-    fn index_of(&self, number: u64) -> usize {
-        number as usize & (self.ring_words() - 1)
     }
 
     #[inline(always)]
@@ -101,6 +85,12 @@ impl SubBuckets {
             used: upper & low_bits(self.count_bits),
             depth: word & low_bits(Self::DEPTH_BITS),
         }
+    }
+
+    #[inline(always)]
+    fn count_in(&self, ring: Ring<'_>, number: u64) -> u64 {
+        let entry = self.unpack(ring.get(number as usize & ring.0.len().wrapping_sub(1)));
+        if entry.number == number { entry.used } else { 0 }
     }
 
     #[inline(always)]
@@ -120,29 +110,50 @@ impl SubBuckets {
     fn fading<'a>(&'a self, state: State<'a>) -> Fading<Span<'a>> {
         let last = self.unpack(state.word);
         let (number, left) = self.windows.locate(last.number, state.now);
-        let mut span =
-            Span { meter: self, ring: state.ring, last, number, recent_total: 0, newest_age: None };
-        for age in (0..=self.parts.min(number - last.number + last.depth)).rev() {
-            let count = span.count(age);
-            span.recent_total += if age < self.parts { count } else { 0 };
-            span.newest_age = if count > 0 { Some(age) } else { span.newest_age };
+        let (mut outline, mut newest_age) = (Outline::default(), None);
+        let mut add = |age: u64, count: u64| {
+            if age == self.parts {
+                outline.oldest = count;
+            } else {
+                outline.recent_total += count;
+                if count > 0 {
+                    (outline.gap, outline.first) = (self.parts - 1 - age, count);
+                }
+            }
+            newest_age = newest_age.or((count > 0).then_some(age));
+        };
+        let passed = number - last.number;
+        if passed <= self.parts {
+            add(passed, last.used);
+            for back in 1..last.depth.min(self.parts - passed) + 1 {
+                add(passed + back, self.count_in(state.ring, last.number.wrapping_sub(back)));
+            }
         }
+        let span = Span { meter: self, ring: state.ring, last, number, outline, newest_age };
         Fading { limit: self.limit, counts: span, width: self.windows.width, left }
     }
 }
 
 impl Meter for SubBuckets {
+    const HAS_RING: bool = true;
+
     #[inline(always)]
     fn limit(&self) -> u64 {
         self.limit
     }
 
     #[inline(always)]
-    fn charge(&self, state: State<'_>, cost: u64) -> Option<u64> {
-        let tally = self.present(state);
-        self.fading(state)
-            .holds(cost)
-            .then(|| self.pack(Tally { used: tally.used + cost, ..tally }))
+    fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
+        let (tally, fading) = (self.present(state), self.fading(state));
+        let Fading { limit, counts: Span { mut outline, .. }, width, left } = fading;
+        if outline.recent_total == 0 {
+            outline.gap = self.parts - 1;
+        }
+        outline.first += if outline.gap == self.parts - 1 { cost } else { 0 };
+        outline.recent_total += cost;
+        let after = Fading { limit, counts: outline, width, left };
+        let balance = Balance::Outlined { fading: after, reset_after: left + self.parts * width };
+        fading.holds(cost).then(|| (self.pack(Tally { used: tally.used + cost, ..tally }), balance))
     }
 
     #[inline(always)]
@@ -182,7 +193,7 @@ impl Meter for SubBuckets {
     fn prepare(&self, state: State<'_>, next: u64) -> u64 {
         let (last, next) = (self.unpack(state.word), self.unpack(next));
         if next.number != last.number && next.depth > 0 {
-            state.ring.raise(self.index_of(last.number), state.word);
+            state.ring.raise(last.number as usize & (self.ring_words() - 1), state.word);
         }
         0
     }

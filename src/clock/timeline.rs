@@ -17,6 +17,8 @@ pub struct Moment {
     clock: u64,
 }
 
+/// With a plain tag, which is quicker to test than one folded into `Instant`.
+#[repr(u8)]
 enum Reader {
     Counter,
     Dial(Arc<Dial>),
@@ -163,6 +165,7 @@ impl Reader {
     }
 }
 
+#[cold]
 #[inline(never)]
 fn nanos_since(origin: &Instant) -> u64 {
     origin.elapsed().as_nanos() as u64

@@ -26,6 +26,11 @@ pub(crate) enum Balance {
     },
     /// The counts of the previous and the current window.
     Counter(Fading<[u64; 2]>),
+    /// Sub-buckets, after an admission.
+    Outlined {
+        fading: Fading<Outline>,
+        reset_after: Ticks,
+    },
     /// Worked out beforehand, from state that a decision cannot carry.
     Known(Known),
 }
@@ -46,6 +51,7 @@ impl Balance {
             Self::Bucket { gauge, .. } | Self::Batches { gauge, .. } => gauge.burst,
             Self::Fixed { limit, .. } => *limit,
             Self::Counter(fading) => fading.limit,
+            Self::Outlined { fading, .. } => fading.limit,
             Self::Known(known) => known.limit,
         }
     }
@@ -57,6 +63,7 @@ impl Balance {
             Self::Batches { gauge, full_at, refilled, .. } => gauge.remaining(full_at, refilled),
             Self::Fixed { limit, used, .. } => limit.saturating_sub(used),
             Self::Counter(fading) => fading.remaining(),
+            Self::Outlined { fading, .. } => fading.remaining(),
             Self::Known(known) => known.remaining,
         }
     }
@@ -74,6 +81,7 @@ impl Balance {
             Self::Fixed { limit, used, left } if used > limit - cost => left,
             Self::Fixed { .. } => 0,
             Self::Counter(fading) => fading.wait_for(cost),
+            Self::Outlined { fading, .. } => fading.wait_for(cost),
             Self::Known(known) => known.retry_after,
         }
     }
@@ -87,7 +95,9 @@ impl Balance {
 
     pub(crate) fn reset_after(&self) -> Ticks {
         match self {
-            Self::Known(known) => known.reset_after,
+            Self::Known(Known { reset_after, .. }) | Self::Outlined { reset_after, .. } => {
+                *reset_after
+            }
             _ => self.retry_after(self.limit()),
         }
     }
@@ -115,6 +125,30 @@ impl Counts for [u64; 2] {
 
     fn recent(&self) -> impl Iterator<Item = u64> {
         [self[1]].into_iter()
+    }
+}
+
+/// As much of many counts as tells when a key within its limit next gains a unit.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Outline {
+    pub(crate) oldest: u64,
+    pub(crate) recent_total: u64,
+    /// After the oldest come so many empty windows, and then the count `first`.
+    pub(crate) gap: u64,
+    pub(crate) first: u64,
+}
+
+impl Counts for Outline {
+    fn oldest(&self) -> u64 {
+        self.oldest
+    }
+
+    fn recent_total(&self) -> u64 {
+        self.recent_total
+    }
+
+    fn recent(&self) -> impl Iterator<Item = u64> {
+        (0..self.gap).map(|_| 0).chain([self.first])
     }
 }
 

@@ -5,7 +5,7 @@ mod balance;
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use balance::{Balance, Counts, Fading, Known};
+pub(crate) use balance::{Balance, Counts, Fading, Known, Outline};
 
 use crate::time::{self, Ticks};
 

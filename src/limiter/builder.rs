@@ -139,13 +139,13 @@ impl Builder {
         };
         let lockouts = match self.lockout {
             Some(lockout) => Some(Lockouts {
-                table: Table::new(self.geometry_with(0), false)?,
+                table: Table::new(self.geometry_with(0))?,
                 strikes: lockout.strikes()?,
             }),
             None => None,
         };
         let shared = Shared {
-            table: Table::new(geometry, timeline.can_step_back())?,
+            table: Table::new(geometry)?,
             timeline,
             rules: Rules::new(self.quota, rule),
             lockouts,

@@ -1,12 +1,12 @@
 //! Checks and peeks.
 
-use super::site::{denial, is_denied_for_long, untouched};
+use super::site::{denial, untouched};
 use super::visit::{FirstTime, Unplaced, Visit};
 use super::{Limiter, Shared};
-use crate::algorithm::{Meter, Rule, State, with_meter};
-use crate::table::{Cell, Ring};
+use crate::algorithm::{Rule, State, with_meter};
+use crate::table::Ring;
 use crate::time::Ticks;
-use crate::{Decision, Key, Moment, Outcome};
+use crate::{Decision, Key, Moment};
 
 /// A decision, and the time of the charge if one went to the key's own budget.
 pub(super) type Spent = (Decision, Option<Ticks>);
@@ -59,49 +59,6 @@ impl Limiter {
     #[inline]
     pub fn peek_n(&self, key: impl Key, cost: u64) -> Decision {
         self.peek_tag(self.hasher.hash(&key), cost)
-    }
-
-    /// The usual check: a steady bucket, whose key is at home and meets no other thread.
-    #[inline(always)]
-    pub(super) fn check_tag(&self, tag: u64, cost: u64, given: Option<Ticks>) -> Decision {
-        let shared = &*self.shared;
-        if cost.wrapping_sub(1) < self.inlined_limit
-            && let Rule::Bucket(bucket) = &self.rule
-            && let Some((_, cell, seen)) = shared.table.at_home(tag)
-            && let Some(word) = seen.word_in(self.epoch)
-            && self.keeps_its_rule()
-        {
-            let now = given.unwrap_or_else(|| shared.timeline.loose_now());
-            let state = State { word, ring: Ring::EMPTY, now };
-            match bucket.charge(state, cost) {
-                Some(next) if cell.replace(seen, Cell::live(self.epoch, next)) => {
-                    let balance = bucket.balance(State { word: next, ..state }, 0);
-                    return Decision::new(Outcome::Allowed, cost, balance)
-                        .with_delay(bucket.delay(state));
-                }
-                Some(_) => return self.check_after_race(tag, cost),
-                None if given.is_none() && is_denied_for_long(bucket, state, cost) => {
-                    return Decision::new(Outcome::Limited, cost, bucket.balance(state, cost));
-                }
-                None => {}
-            }
-        }
-        self.check_anywhere(tag, cost, given)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn check_after_race(&self, tag: u64, cost: u64) -> Decision {
-        crate::sync::Backoff::new().spin();
-        self.check_anywhere(tag, cost, None)
-    }
-
-    #[inline(never)]
-    fn check_anywhere(&self, tag: u64, cost: u64, given: Option<Ticks>) -> Decision {
-        if self.shared.lockouts.is_some() {
-            return self.spend_unless_locked_out(tag, cost).0;
-        }
-        self.spend(tag, cost, given.map_or(FirstTime::Loose, FirstTime::Given)).0
     }
 
     #[inline(never)]
@@ -160,7 +117,8 @@ impl Limiter {
         }
         let why = match table.wait_for_room(tag, shared) {
             Some(wait) => Some(Unplaced::TableFull(wait)),
-            None => (state.now < horizon).then(|| Unplaced::ClockBehind(horizon - state.now)),
+            None => (state.now < horizon && timeline.can_step_back())
+                .then(|| Unplaced::ClockBehind(horizon - state.now)),
         };
         match why {
             Some(why) if cost > 0 => self.decide_unplaced(why, cost, false),

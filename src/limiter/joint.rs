@@ -144,7 +144,7 @@ fn charge_all(parts: &[Part<'_>], tags: &[u64], decisions: &mut [Option<Decision
 }
 
 /// The decision that stands for them all.
-pub(super) fn combined(decisions: impl Iterator<Item = Decision> + Clone) -> Decision {
+pub(crate) fn combined(decisions: impl Iterator<Item = Decision> + Clone) -> Decision {
     let denials = decisions.clone().enumerate().filter(|(_, decision)| !decision.is_allowed());
     let severity = |(_, denial): &(usize, Decision)| {
         Reverse((denial.outcome() == Outcome::CostTooLarge, denial.retry_after()))

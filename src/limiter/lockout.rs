@@ -6,7 +6,7 @@ use super::Limiter;
 use crate::algorithm::Strikes;
 use crate::clock::Timeline;
 use crate::decision::Figures;
-use crate::table::{Cell, Entry, Epoch, Expiry, Ring, Table};
+use crate::table::{Cell, Entry, Epoch, Expiry, Slot, Table};
 use crate::time::{self, MAX_SPAN, Ticks};
 use crate::{Decision, Error, Outcome};
 
@@ -62,6 +62,7 @@ pub(super) struct Lockouts {
     pub(super) strikes: Strikes,
 }
 
+#[derive(Clone, Copy)]
 struct Lapse<'a>(&'a Strikes, &'a Timeline);
 
 impl Expiry for Lapse<'_> {
@@ -69,21 +70,22 @@ impl Expiry for Lapse<'_> {
         self.1.loose_now()
     }
 
-    fn idle_at(&self, cell: Cell, _: Ring<'_>) -> Ticks {
+    fn idle_at(&self, cell: Cell, _: &Table, _: Slot) -> Ticks {
         self.0.idle_at(cell.word())
     }
 }
 
 impl Lockouts {
     fn time_left(&self, tag: u64, timeline: &Timeline) -> Option<Ticks> {
-        let (_, cell) = self.table.find(tag).filter(|(_, cell)| cell.is_live())?;
+        let (_, cell) = self.table.find(tag)?;
         self.strikes.time_left(cell.word(), timeline.now())
     }
 
     /// Counts a denial. If the key is then locked out, says for how long and whether this began it.
     fn strike(&self, tag: u64, timeline: &Timeline) -> Option<(Ticks, bool)> {
         loop {
-            let Entry::Held(slot, seen) = self.table.entry(tag, &Lapse(&self.strikes, timeline))
+            let (Entry::Live(slot, seen) | Entry::New(slot, seen, _)) =
+                self.table.entry(tag, Lapse(&self.strikes, timeline))
             else {
                 return None;
             };
@@ -99,7 +101,7 @@ impl Lockouts {
     }
 
     pub(super) fn clear(&self, tag: u64, timeline: &Timeline) {
-        while let Some((slot, seen)) = self.table.find(tag).filter(|(_, cell)| cell.is_live()) {
+        while let Some((slot, seen)) = self.table.find(tag) {
             let (idle_at, now) = (self.strikes.idle_at(seen.word()), timeline.now());
             if idle_at <= now {
                 return;

@@ -11,6 +11,7 @@ mod ledger;
 mod lockout;
 mod overflow;
 mod pace;
+mod quick;
 mod rules;
 mod site;
 mod visit;
@@ -66,8 +67,8 @@ pub struct Limiter {
     rule: Rule,
     /// The epoch of words written under `rule`.
     epoch: Epoch,
-    /// The largest cost that the inlined check handles; zero if it handles none.
-    inlined_limit: u64,
+    /// The largest cost that a check may try without looking for a lockout.
+    quick_limit: u64,
     /// The quota of `rule`.
     quota: Quota,
 }
@@ -106,9 +107,8 @@ impl Limiter {
         quota: Quota,
         rule: Rule,
     ) -> Self {
-        let is_inlined = matches!(rule, Rule::Bucket(_)) && shared.lockouts.is_none();
-        let inlined_limit = if is_inlined { rule.limit() } else { 0 };
-        Self { shared, hasher, rule, epoch, inlined_limit, quota }
+        let quick_limit = if shared.lockouts.is_none() { rule.limit() } else { 0 };
+        Self { shared, hasher, rule, epoch, quick_limit, quota }
     }
 
     /// A limiter with another quota in the same table.

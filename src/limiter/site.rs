@@ -2,7 +2,7 @@
 //!
 //! Each method returns `None` when the attempt does not count, and the caller reads again.
 
-use crate::algorithm::{Meter, State};
+use crate::algorithm::{Charged, Meter, State};
 use crate::clock::Timeline;
 use crate::table::{AtomicCell, Cell, Epoch};
 use crate::{Decision, Outcome};
@@ -31,21 +31,22 @@ pub(super) struct Site<'a> {
 impl Site<'_> {
     #[inline(always)]
     pub(super) fn charge(&self, meter: &impl Meter, cost: u64) -> Option<Decision> {
-        match self.next_word(meter, cost)? {
-            Some(next) => self.admit(meter, cost, next),
-            None => self.deny(meter, cost),
-        }
+        let Some((next, balance)) = self.try_charge(meter, cost)? else {
+            return self.deny(meter, cost);
+        };
+        self.commit(meter, next, || ())?;
+        Some(Decision::new(Outcome::Allowed, cost, balance).with_delay(meter.delay(self.state)))
     }
 
     pub(super) fn peek(&self, meter: &impl Meter, cost: u64) -> Option<Decision> {
-        match self.next_word(meter, cost.max(1))? {
+        match self.try_charge(meter, cost.max(1))? {
             None if cost > 0 => self.deny(meter, cost),
             _ => self.leave(untouched(meter, self.state, cost)),
         }
     }
 
     #[inline(always)]
-    fn next_word(&self, meter: &impl Meter, cost: u64) -> Option<Option<u64>> {
+    fn try_charge(&self, meter: &impl Meter, cost: u64) -> Option<Option<Charged>> {
         // Unwritten units are dated by this reading, which must not be earlier than their writer's.
         if meter.is_unfinished(self.state.word) && self.reading != Reading::After {
             return None;
@@ -53,7 +54,7 @@ impl Site<'_> {
         Some(if cost <= meter.limit() { meter.charge(self.state, cost) } else { None })
     }
 
-    #[inline(always)]
+    /// Stores a word that the caller has worked out.
     pub(super) fn admit(&self, meter: &impl Meter, cost: u64, next: u64) -> Option<Decision> {
         // Read before the swap, which then vouches for the ring.
         let balance =

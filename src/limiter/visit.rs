@@ -4,13 +4,12 @@ use super::site::{Reading, Site};
 use super::{Limiter, Shared};
 use crate::algorithm::{Rule, State};
 use crate::sync::Backoff;
-use crate::table::{Cell, Entry, Epoch, Expiry, Ring, Slot};
+use crate::table::{Cell, Entry, Epoch, Expiry, Slot, Table};
 use crate::time::Ticks;
 
 /// The time for the first attempt on a live cell. Later attempts read the clock after the cell.
 #[derive(Clone, Copy)]
 pub(super) enum FirstTime {
-    Given(Ticks),
     Loose,
     After,
 }
@@ -29,25 +28,21 @@ pub(super) struct Visit<'a> {
     pub(super) rule: &'a Rule,
 }
 
-impl Expiry for Shared {
+impl Expiry for &Shared {
     #[inline(always)]
     fn now(&self) -> Ticks {
         self.timeline.loose_now()
     }
 
-    #[inline(always)]
-    fn idle_at(&self, cell: Cell, ring: Ring<'_>) -> Ticks {
-        let first = self.rules.first_rule();
-        if first.period_can_change() && self.rules.changes() != 0 && cell.epoch() != Epoch::PLAN {
-            return self.idle_at_after_change(cell, ring);
+    #[inline]
+    fn idle_at(&self, cell: Cell, table: &Table, slot: Slot) -> Ticks {
+        if !cell.is_live() {
+            return 0;
         }
-        first.idle_at(cell.word(), ring)
-    }
-}
-
-impl Shared {
-    #[inline(never)]
-    fn idle_at_after_change(&self, cell: Cell, ring: Ring<'_>) -> Ticks {
+        let (first, ring) = (self.rules.first_rule(), table.ring(slot));
+        if !first.period_can_change() || self.rules.changes() == 0 || cell.epoch() == Epoch::PLAN {
+            return first.idle_at(cell.word(), ring);
+        }
         self.rules.rule_of(cell.epoch()).map_or(Ticks::MAX, |rule| rule.idle_at(cell.word(), ring))
     }
 }
@@ -64,10 +59,11 @@ impl Limiter {
         let (shared, backoff) = (&*self.shared, Backoff::new());
         loop {
             let (slot, seen) = match shared.table.entry(tag, shared) {
-                Entry::Held(slot, seen) => (slot, seen),
+                Entry::Live(slot, seen) | Entry::New(slot, seen, _) => (slot, seen),
                 Entry::Full(wait) => return Err(Unplaced::TableFull(wait)),
             };
-            let horizon = if seen.is_live() { 0 } else { shared.table.horizon() };
+            let may_be_behind = !seen.is_live() && shared.timeline.can_step_back();
+            let horizon = if may_be_behind { shared.table.horizon() } else { 0 };
             let result = self.attempt_once(slot, seen, time, |visit| match visit.site.state.now {
                 now if now < horizon => visit.site.leave(Err(Unplaced::ClockBehind(horizon - now))),
                 _ => attempt(visit).map(Ok),
@@ -89,7 +85,7 @@ impl Limiter {
         mut attempt: impl FnMut(Visit<'_>) -> Option<T>,
     ) -> Option<T> {
         loop {
-            let (slot, seen) = self.shared.table.find(tag).filter(|(_, cell)| cell.is_live())?;
+            let (slot, seen) = self.shared.table.find(tag)?;
             if let Some(result) = self.attempt_once(slot, seen, time, &mut attempt) {
                 return Some(result);
             }
@@ -116,7 +112,6 @@ impl Limiter {
             (epoch, &changed)
         };
         let (now, reading) = match time {
-            FirstTime::Given(now) if seen.is_live() => (now, Reading::Stale),
             FirstTime::Loose if seen.is_live() => (timeline.loose_now(), Reading::Loose),
             // An earlier time could date a new key's charge to before its last slot was given up.
             _ => (timeline.now(), Reading::After),

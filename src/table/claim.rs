@@ -7,34 +7,42 @@
 //! 2. Any thread that finds the key pending *settles* that slot, so nobody waits for its owner. It
 //!    fences and reads the rest of the window. It vacates its own slot if the key is live, or
 //!    pending in an earlier one, and vacates any later one where the key is pending.
-//! 3. It then reads the clock and makes the first charge, by CAS from that ticket to live.
+//! 3. It then makes the first charge, by CAS from that ticket to live.
 //!
 //! **One slot for a key.** Of two threads settling two slots, the one that fences second sees the
 //! other's slot, pending or live, and vacates one of the two before its own step 3.
 //!
 //! **Progress.** Only an earlier slot cancels a pending one, so the earliest always goes live.
 //!
+//! **No debt is forgotten.** A key that looks new may just have lost its slot, and at an earlier time
+//! it was still in debt. So step 3 takes a time read after step 2, or one that is not before the
+//! table's *horizon*: a time by which every slot that has been given up was free.
+//!
 //! **No charge lands on the wrong key.** A slot changes hands only once its word is idle, and the
 //! next key's words all lie after that time, so a stalled CAS never meets the word it expects. A
 //! refund breaks this by lowering a word, and mends it by first raising the slot's *mark* to the
 //! time at which the old word would be idle. A slot is not free until its mark has passed.
 
-use super::geometry::{GROUP_LINES, LANES};
-use super::{Cell, Ring, Slot, Table};
-use crate::sync::{Ordering, fence};
+use std::hint::{black_box, select_unpredictable};
+
+use super::geometry::LANES;
+use super::{Cell, Line, Slot, Table, Window};
+use crate::sync::{AtomicU64, Ordering, fence};
 use crate::time::Ticks;
 
 /// What the table needs to know about words.
-pub(crate) trait Expiry {
+pub(crate) trait Expiry: Copy {
     /// May be a little early, which only keeps a slot longer.
     fn now(&self) -> Ticks;
-    /// The time from which a live cell says no more than an absent key would.
-    fn idle_at(&self, cell: Cell, ring: Ring<'_>) -> Ticks;
+    /// The time from which a live cell says no more than an absent key would. It is also asked
+    /// about other cells, to save a branch, and that answer is ignored.
+    fn idle_at(&self, cell: Cell, table: &Table, slot: Slot) -> Ticks;
 }
 
 pub(crate) enum Entry {
-    /// The key's only slot. If it is pending, the caller reads the clock and then makes it live.
-    Held(Slot, Cell),
+    Live(Slot, Cell),
+    /// Pending and settled, with a time from before that. The caller takes step 3.
+    New(Slot, Cell, Ticks),
     /// No slot is free for this long.
     Full(Ticks),
 }
@@ -44,94 +52,155 @@ pub(crate) enum Entry {
 struct Candidate {
     slot: Slot,
     cell: Cell,
-    idle_at: Ticks,
     free_at: Ticks,
+}
+
+impl Candidate {
+    /// Taking the slot that has been free longest spares keys that come back soon, and seldom moves
+    /// the horizon.
+    #[inline(always)]
+    fn or_older(self, other: Self) -> Self {
+        let is_older = other.free_at < self.free_at;
+        Self {
+            slot: select_unpredictable(is_older, other.slot, self.slot),
+            cell: select_unpredictable(is_older, other.cell, self.cell),
+            free_at: self.free_at.min(other.free_at),
+        }
+    }
+}
+
+#[inline(always)]
+fn mark(marks: &[AtomicU64], slot: Slot) -> Ticks {
+    // Relaxed: read after the cell, whose Acquire brings it.
+    marks.get(slot.0).map_or(0, |mark| mark.load(Ordering::Relaxed))
 }
 
 impl Table {
     #[inline(always)]
-    pub(crate) fn entry(&self, tag: u64, expiry: &impl Expiry) -> Entry {
-        match self.find(tag) {
-            Some((slot, cell)) if cell.is_live() => Entry::Held(slot, cell),
-            pending => self.insert(tag, pending, expiry),
+    pub(crate) fn entry(&self, tag: u64, expiry: impl Expiry) -> Entry {
+        match self.at_home(tag) {
+            Some((slot, _, cell)) if cell.is_live() => Entry::Live(slot, cell),
+            _ => self.entry_elsewhere(tag, expiry),
         }
     }
 
     #[inline(never)]
-    fn insert(&self, tag: u64, mut found: Option<(Slot, Cell)>, expiry: &impl Expiry) -> Entry {
+    fn entry_elsewhere(&self, tag: u64, expiry: impl Expiry) -> Entry {
+        // Opaque, or the compiler works out the addresses of all 20 slots ahead of the loop.
         loop {
-            if found.is_none() {
-                let now = expiry.now();
-                found = match self.choose(tag, now, expiry) {
-                    Ok(free) => self.reserve(free, tag, now),
-                    // A racing thread may have given the last slot to this very key.
-                    Err(wait) => match self.find(tag) {
-                        None => return Entry::Full(wait),
-                        found => found,
-                    },
-                };
-            }
-            match found {
-                Some((slot, cell)) if cell.is_live() || self.settle(slot, cell, tag) => {
-                    return Entry::Held(slot, cell);
-                }
-                _ => found = self.find(tag),
+            if let Some(entry) = self.try_entry(black_box(tag), expiry) {
+                return entry;
             }
         }
     }
 
+    /// `None` if another thread got in the way.
+    #[inline(always)]
+    pub(crate) fn try_entry(&self, tag: u64, expiry: impl Expiry) -> Option<Entry> {
+        let window = self.window(tag);
+        let found = window.search(tag);
+        if let Some((slot, cell)) = found.filter(|(_, cell)| cell.is_live()) {
+            return Some(Entry::Live(slot, cell));
+        }
+        let now = expiry.now();
+        let (slot, cell) = match found {
+            Some(pending) => pending,
+            None => match self.choose(tag, &window, now, expiry) {
+                Ok(free) => self.reserve(free, tag, now)?,
+                // A racing thread may have given the last slot to this very key.
+                Err(wait) => {
+                    return self.window(tag).search(tag).is_none().then_some(Entry::Full(wait));
+                }
+            },
+        };
+        self.settle(&window, slot, cell, tag).then_some(Entry::New(slot, cell, now))
+    }
+
     /// How long an absent key would have to wait for a slot.
-    pub(crate) fn wait_for_room(&self, tag: u64, expiry: &impl Expiry) -> Option<Ticks> {
-        self.choose(tag, expiry.now(), expiry).err()
+    pub(crate) fn wait_for_room(&self, tag: u64, expiry: impl Expiry) -> Option<Ticks> {
+        self.choose(tag, &self.window(tag), expiry.now(), expiry).err()
     }
 
     /// A free slot at home, or else in the emptier group; or how long until there is one.
     #[inline(always)]
-    fn choose(&self, tag: u64, now: Ticks, expiry: &impl Expiry) -> Result<Candidate, Ticks> {
-        let mut soonest = Ticks::MAX;
-        let mut if_free = |slot| {
-            let candidate = self.inspect(slot, expiry);
-            soonest = soonest.min(candidate.free_at);
-            (candidate.free_at <= now).then_some(candidate)
-        };
-        let home = self.geometry.home(tag);
-        if let Some(free) = (0..LANES).find_map(|lane| if_free(Slot::new(home, lane))) {
-            return Ok(free);
+    fn choose(
+        &self,
+        tag: u64,
+        window: &Window<'_>,
+        now: Ticks,
+        expiry: impl Expiry,
+    ) -> Result<Candidate, Ticks> {
+        let (home, _) = self.survey(window.home(), now, expiry);
+        if home.free_at <= now {
+            Ok(home)
+        } else {
+            self.choose_group(tag, home.free_at, now, expiry)
         }
-        let (mut best, mut most_room) = (None, 0);
-        for group in self.geometry.groups(tag) {
-            let slots = (0..GROUP_LINES * LANES).map(|offset| Slot::new(group, offset));
-            let mut free = slots.filter_map(&mut if_free);
-            let Some(first) = free.next() else { continue };
-            let room = 1 + free.count();
-            if room > most_room {
-                (best, most_room) = (Some(first), room);
+    }
+
+    #[inline(never)]
+    fn choose_group(
+        &self,
+        tag: u64,
+        home_free_at: Ticks,
+        now: Ticks,
+        expiry: impl Expiry,
+    ) -> Result<Candidate, Ticks> {
+        let [(first, first_room), (second, second_room)] =
+            self.window(tag).groups().map(|group| self.survey(group, now, expiry));
+        match (first_room, second_room) {
+            (0, 0) => match home_free_at.min(first.free_at).min(second.free_at) {
+                // Every slot is changing hands at this instant, so there is nothing to go by.
+                Ticks::MAX => Err(1),
+                soonest => Err(soonest - now),
+            },
+            _ => Ok(if first_room >= second_room { first } else { second }),
+        }
+    }
+
+    /// The slot that is free first, and how many are free.
+    #[inline(always)]
+    fn survey(
+        &self,
+        lines: &[(usize, &Line)],
+        now: Ticks,
+        expiry: impl Expiry,
+    ) -> (Candidate, usize) {
+        let mut oldest = Candidate { slot: Slot(0), cell: Cell::RESERVED, free_at: Ticks::MAX };
+        let (mut room, marks) = (0, &*self.marks);
+        for &(index, line) in lines {
+            for (lane, cell) in line.cells.iter().enumerate() {
+                let candidate = self.inspect(Slot::new(index, lane), cell.load(), marks, expiry);
+                room += usize::from(candidate.free_at <= now);
+                oldest = oldest.or_older(candidate);
             }
         }
-        // If every slot is changing hands at this instant, there is nothing to go by.
-        best.ok_or_else(|| if soonest == Ticks::MAX { 1 } else { soonest - now })
+        (oldest, room)
     }
 
     #[inline(always)]
-    fn inspect(&self, slot: Slot, expiry: &impl Expiry) -> Candidate {
-        let cell = self.cell(slot).load();
-        let idle_at = match cell {
-            _ if cell.is_live() => expiry.idle_at(cell, self.ring(slot)),
-            Cell::VACANT => 0,
-            _ => Ticks::MAX,
-        };
-        Candidate { slot, cell, idle_at, free_at: idle_at.max(self.mark(slot)) }
+    fn inspect(
+        &self,
+        slot: Slot,
+        cell: Cell,
+        marks: &[AtomicU64],
+        expiry: impl Expiry,
+    ) -> Candidate {
+        let unless_live = select_unpredictable(cell == Cell::VACANT, 0, Ticks::MAX);
+        let idle_at =
+            select_unpredictable(cell.is_live(), expiry.idle_at(cell, self, slot), unless_live);
+        Candidate { slot, cell, free_at: idle_at.max(mark(marks, slot)) }
     }
 
     /// Step 1.
     #[inline(always)]
     fn reserve(&self, free: Candidate, tag: u64, now: Ticks) -> Option<(Slot, Cell)> {
-        if !self.forget(free, Cell::RESERVED) {
+        if !self.forget(free, Cell::RESERVED, now) {
             return None;
         }
         let cell = self.cell(free.slot);
         // A charge and its refund may have raised the mark and left the word as it was.
-        if self.mark(free.slot) > now {
+        if mark(&self.marks, free.slot) > free.free_at {
             cell.publish(Cell::VACANT);
             return None;
         }
@@ -143,22 +212,27 @@ impl Table {
     }
 
     #[inline(always)]
-    fn forget(&self, free: Candidate, next: Cell) -> bool {
-        if let Some(horizon) = &self.horizon {
+    fn forget(&self, free: Candidate, next: Cell, now: Ticks) -> bool {
+        if free.free_at > self.horizon() {
             // Release: with `Table::horizon`. The CAS below publishes it to whoever misses the key.
-            horizon.fetch_max(free.idle_at, Ordering::Release);
+            self.horizon.fetch_max(now, Ordering::Release);
         }
         self.cell(free.slot).replace(free.cell, next)
     }
 
     /// Step 2. Returns whether `own` is still the slot to use.
     #[inline(always)]
-    fn settle(&self, own: Slot, pending: Cell, tag: u64) -> bool {
+    fn settle(&self, window: &Window<'_>, own: Slot, pending: Cell, tag: u64) -> bool {
         // Closes two races in which each side writes one word and then reads the other's: against
         // a thread settling the same key elsewhere, and against the sweep of a quota change.
         fence(Ordering::SeqCst);
-        for index in self.geometry.window(tag) {
-            let line = &self.lines[index];
+        // A lone match is `own`, or else `own` has been cancelled and step 3 will fail.
+        window.count_tags(tag) <= 1 || self.settle_among_rivals(own, pending, tag)
+    }
+
+    #[cold]
+    fn settle_among_rivals(&self, own: Slot, pending: Cell, tag: u64) -> bool {
+        for (index, line) in self.window(tag).lines() {
             for lane in 0..LANES {
                 let other = Slot::new(index, lane);
                 // A failed CAS reads this slot again. Starting over could leave `own` pending.
@@ -179,15 +253,20 @@ impl Table {
     }
 
     /// Empties a live slot if it is free, and returns whether it did.
-    pub(crate) fn vacate_if_free(&self, slot: Slot, expiry: &impl Expiry) -> bool {
-        let candidate = self.inspect(slot, expiry);
+    pub(crate) fn vacate_if_free(&self, slot: Slot, expiry: impl Expiry) -> bool {
+        let (candidate, now) =
+            (self.inspect(slot, self.cell(slot).load(), &self.marks, expiry), expiry.now());
         candidate.cell.is_live()
-            && candidate.free_at <= expiry.now()
-            && self.forget(candidate, Cell::VACANT)
+            && candidate.free_at <= now
+            && self.forget(candidate, Cell::VACANT, now)
     }
 
-    pub(crate) fn count_taken(&self, expiry: &impl Expiry) -> usize {
+    pub(crate) fn count_taken(&self, expiry: impl Expiry) -> usize {
         let now = expiry.now();
-        self.slots().filter(|&slot| self.inspect(slot, expiry).free_at > now).count()
+        self.slots()
+            .filter(|&slot| {
+                self.inspect(slot, self.cell(slot).load(), &self.marks, expiry).free_at > now
+            })
+            .count()
     }
 }

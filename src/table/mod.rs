@@ -7,49 +7,20 @@ mod cell;
 mod claim;
 mod geometry;
 mod ring;
+mod window;
 
-use std::hint::select_unpredictable;
+use crossbeam_utils::CachePadded;
 
 pub(crate) use cell::{AtomicCell, Cell, Epoch};
 pub(crate) use claim::{Entry, Expiry};
 pub(crate) use geometry::Geometry;
 use geometry::LANES;
 pub(crate) use ring::Ring;
+use window::{Line, Window};
 
 use crate::sync::{AtomicU64, Ordering};
 use crate::time::Ticks;
 use crate::{Error, raw};
-
-#[derive(Default)]
-#[repr(C, align(64))]
-struct Line {
-    tags: [AtomicU64; LANES],
-    cells: [AtomicCell; LANES],
-}
-
-impl Line {
-    /// The lane's cell, if it belongs to `tag`.
-    #[inline(always)]
-    fn read(&self, lane: usize, tag: u64) -> Option<Cell> {
-        // Acquire: with the store in `reserve`, so that the cell is no older than this tag.
-        if self.tags[lane].load(Ordering::Acquire) != tag {
-            return None;
-        }
-        let cell = self.cells[lane].load();
-        // Acquire: as above. Whoever learns here that its key is gone then reads no earlier a time
-        // than the thread that took the slot.
-        (self.tags[lane].load(Ordering::Acquire) == tag).then_some(cell)
-    }
-
-    /// The last lane with `tag`, or else lane 0, without a branch to mispredict.
-    #[inline(always)]
-    fn likely_lane(&self, tag: u64) -> usize {
-        (1..LANES).fold(0, |likely, lane| {
-            // Relaxed: only a guess, which `read` checks.
-            select_unpredictable(self.tags[lane].load(Ordering::Relaxed) == tag, lane, likely)
-        })
-    }
-}
 
 /// A slot's place in the table. Of two, the lower is the *earlier*.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,8 +39,7 @@ pub(crate) struct Table {
     /// For each slot, the time before which it may not change hands. Empty if no word is lowered.
     marks: Box<[AtomicU64]>,
     rings: Box<[AtomicU64]>,
-    /// The latest time at which a forgotten key became idle, kept if the clock can step back.
-    horizon: Option<AtomicU64>,
+    horizon: CachePadded<AtomicU64>,
 }
 
 /// Writes every element, so that no check meets a page fault.
@@ -85,12 +55,12 @@ pub(crate) fn allocate<T: Default>(length: usize) -> Result<Box<[T]>, Error> {
 }
 
 impl Table {
-    pub(crate) fn new(geometry: Geometry, clock_can_step_back: bool) -> Result<Self, Error> {
+    pub(crate) fn new(geometry: Geometry) -> Result<Self, Error> {
         Ok(Self {
             lines: allocate(geometry.lines())?,
             marks: allocate(if geometry.has_marks { geometry.slots() } else { 0 })?,
             rings: allocate(geometry.slots().saturating_mul(geometry.ring_words))?,
-            horizon: clock_can_step_back.then(AtomicU64::default),
+            horizon: CachePadded::default(),
             geometry,
         })
     }
@@ -109,32 +79,23 @@ impl Table {
         Some((Slot::new(home, lane), &line.cells[lane], line.read(lane, tag)?))
     }
 
-    /// The key's live slot; failing that, one where it is pending.
+    /// The key's live slot.
     #[inline(always)]
     pub(crate) fn find(&self, tag: u64) -> Option<(Slot, Cell)> {
         match self.at_home(tag) {
             Some((slot, _, cell)) if cell.is_live() => Some((slot, cell)),
-            _ => self.search_window(tag),
+            _ => self.find_elsewhere(tag),
         }
     }
 
-    /// A vacant slot keeps its last tag, so a match is not yet the end of the search.
     #[inline(never)]
-    fn search_window(&self, tag: u64) -> Option<(Slot, Cell)> {
-        let mut pending = None;
-        for index in self.geometry.window(tag) {
-            let line = &self.lines[index];
-            for lane in 0..LANES {
-                match line.read(lane, tag) {
-                    Some(cell) if cell.is_live() => return Some((Slot::new(index, lane), cell)),
-                    Some(cell) if cell.is_pending() => {
-                        pending = Some((Slot::new(index, lane), cell))
-                    }
-                    _ => {}
-                }
-            }
-        }
-        pending
+    fn find_elsewhere(&self, tag: u64) -> Option<(Slot, Cell)> {
+        self.window(tag).search(tag).filter(|(_, cell)| cell.is_live())
+    }
+
+    #[inline(always)]
+    fn window(&self, tag: u64) -> Window<'_> {
+        Window::new(&self.lines, self.geometry.window(tag))
     }
 
     pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> + use<> {
@@ -172,17 +133,10 @@ impl Table {
         self.marks[slot.0].fetch_max(time, Ordering::Relaxed);
     }
 
+    /// Before this time, an absent key may be one that was still in debt. Read it after the window.
     #[inline(always)]
-    fn mark(&self, slot: Slot) -> Ticks {
-        // Relaxed: read after the cell, whose Acquire brings it.
-        self.marks.get(slot.0).map_or(0, |mark| mark.load(Ordering::Relaxed))
-    }
-
-    /// Before this time, an absent key may be one that was forgotten while, by a clock that has
-    /// since stepped back, it is still in debt. Read it after the key's window and before the clock.
-    #[inline]
     pub(crate) fn horizon(&self) -> Ticks {
-        // Acquire: with `forget`, so that a clock that only advances reads no earlier than this.
-        self.horizon.as_ref().map_or(0, |horizon| horizon.load(Ordering::Acquire))
+        // Acquire: with `forget`, so that a clock read afterwards is no earlier, unless it stepped back.
+        self.horizon.load(Ordering::Acquire)
     }
 }
