@@ -145,7 +145,7 @@ fn counts_survive_a_reload_and_the_table_follows_it() {
     assert_eq!((new.counts().allowed, capacities()), (3, vec![30]));
 
     drop(new);
-    assert_eq!(capacities(), []);
+    assert_eq!(capacities(), [0usize; 0]);
     assert_eq!(observer.limit("api", &limiter(10)).counts().allowed, 3);
 }
 

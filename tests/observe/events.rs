@@ -18,7 +18,7 @@ fn spikes_in(intervals: &[&[u64]]) -> Vec<usize> {
 
 #[test]
 fn twice_the_average_is_no_spike_and_one_more_request_is() {
-    assert_eq!(spikes_in(&[&[30; 5], &[60]]), []);
+    assert_eq!(spikes_in(&[&[30; 5], &[60]]), [0usize; 0]);
     assert_eq!(spikes_in(&[&[30; 5], &[61]]), [5]);
 }
 
@@ -30,13 +30,13 @@ fn a_spike_is_raised_once_and_again_only_after_a_calm_interval() {
 
 #[test]
 fn a_new_client_has_no_average_for_three_intervals() {
-    assert_eq!(spikes_in(&[&[1, 1, 500]]), []);
+    assert_eq!(spikes_in(&[&[1, 1, 500]]), [0usize; 0]);
     assert_eq!(spikes_in(&[&[1, 1, 1, 500]]), [3]);
 }
 
 #[test]
 fn a_quiet_client_needs_the_minimum() {
-    assert_eq!(spikes_in(&[&[1; 5], &[19]]), []);
+    assert_eq!(spikes_in(&[&[1; 5], &[19]]), [0usize; 0]);
     assert_eq!(spikes_in(&[&[1; 5], &[20]]), [5]);
 }
 
@@ -44,7 +44,7 @@ fn a_quiet_client_needs_the_minimum() {
 fn silence_lowers_the_average_and_a_long_one_forgets_it() {
     assert_eq!(spikes_in(&[&[60; 3], &[0; 6], &[41]]), [9]);
     assert_eq!(spikes_in(&[&[60; 3], &[0; 29], &[500]]), [32]);
-    assert_eq!(spikes_in(&[&[60; 3], &[0; 30], &[500]]), []);
+    assert_eq!(spikes_in(&[&[60; 3], &[0; 30], &[500]]), [0usize; 0]);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn the_average_follows_a_lasting_change() {
 
 #[test]
 fn a_burst_over_two_intervals_shows_by_four_times_the_average() {
-    assert_eq!(spikes_in(&[&[30; 30], &[60, 60]]), []);
+    assert_eq!(spikes_in(&[&[30; 30], &[60, 60]]), [0usize; 0]);
     assert_eq!(spikes_in(&[&[30; 30], &[60, 63]]), [31]);
 }
 
