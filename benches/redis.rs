@@ -95,9 +95,12 @@ async fn exact(title: &str, server: &Server, loads: &[u64]) {
     let hash = redis::Script::new(INCR).load_async(&mut connection).await.unwrap();
     let mut contenders = vec![("one INCR", Rc::new(Contender::Incr { connection, hash }))];
     for &algorithm in Algorithm::ALL {
-        let limiter = redis.limiter(algorithm.name(), Quota::per_hour(1_000)).algorithm(algorithm);
+        let limiter = redis.limiter(algorithm.name(), Quota::per_second(100)).algorithm(algorithm);
         contenders.push((algorithm.name(), Rc::new(Contender::Limiter(limiter.build().unwrap()))));
     }
+    // The worst case: each call lengthens the debt by seconds, so each must set a new expiry.
+    let slow = redis.limiter("slow", Quota::per_hour(1_000)).build().unwrap();
+    contenders.push(("gcra, a new expiry each call", Rc::new(Contender::Limiter(slow))));
     for &callers in loads {
         let mut runs: Vec<Vec<Run>> = contenders.iter().map(|_| Vec::new()).collect();
         for _ in 0..ROUNDS {

@@ -64,7 +64,7 @@ impl RedisLimiter {
 
     /// What [`check_n`](Self::check_n) would answer. Nothing is spent.
     pub async fn peek_n(&self, key: impl Key, cost: u64) -> Decision {
-        let lessee = self.lessee.as_ref();
+        let lessee = self.lessee.as_ref().filter(|lessee| lessee.can_hold(cost));
         if let Some(decision) =
             lessee.and_then(|lessee| lessee.peek(&self.limit, lessee.hash(&key), cost))
         {

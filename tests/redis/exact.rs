@@ -177,7 +177,34 @@ async fn a_key_lives_as_long_as_its_debt() {
         let after = time(clock());
         let expiry = millis(server.query(&format!("PEXPIRETIME {}", limiter.redis_key("a"))));
         assert!(!algorithm.is_bucket() || debt == secs(45));
-        assert!(before + debt <= expiry && expiry <= after + debt + millis(3), "{algorithm}");
+        assert!(before + debt <= expiry && expiry <= after + debt + millis(1_003), "{algorithm}");
+    }
+}
+
+#[tokio::test]
+async fn a_busy_key_never_expires_before_its_debt() {
+    needs_redis!();
+    let server = Server::start();
+    let (redis, mut admin) = (connect(&server.url()).await, server.admin());
+    for &algorithm in Algorithm::ALL {
+        let text = if algorithm.is_bucket() { "7/s burst 60" } else { "60/90ms" };
+        let limiter =
+            redis.limiter(algorithm.name(), quota(text)).algorithm(algorithm).build().unwrap();
+        for request in 0..60 {
+            let (seconds, micros): (u64, u32) = redis::cmd("TIME").query(&mut admin).unwrap();
+            let decision = match limiter.ledger().ok().filter(|_| request % 7 == 0) {
+                Some(ledger) => ledger.force("a", 1).await,
+                None => limiter.check("a").await,
+            };
+            let expiry: i64 =
+                redis::cmd("PEXPIRETIME").arg(limiter.redis_key("a")).query(&mut admin).unwrap();
+            let idle = Duration::new(seconds, micros * 1000) + decision.reset_after();
+            let is_gone = expiry == -2 && std::time::UNIX_EPOCH.elapsed().unwrap() >= idle;
+            assert!(
+                is_gone || expiry > 0 && millis(expiry as u64) >= idle,
+                "{algorithm}: {expiry}, {idle:?}"
+            );
+        }
     }
 }
 

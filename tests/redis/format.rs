@@ -5,7 +5,7 @@
 
 use ratecell::Algorithm::{self, *};
 use ratecell::Outcome;
-use ratecell::redis::{Outage, RedisLimiter};
+use ratecell::redis::{Outage, RedisLimiter, RedisLimits};
 
 use crate::support::*;
 
@@ -66,6 +66,29 @@ async fn format_1_is_what_is_written() {
         );
     }
     assert!(written.lines().eq(FIXTURE.lines()), "now written:\n{written}");
+}
+
+#[tokio::test]
+async fn the_scripts_short_path_stores_what_its_general_one_does() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let bystander = rig.named("bystander", "1/s");
+    for (limiter, _) in &limiters(&rig)[..9] {
+        // A plain check takes the short path, and one in a group never does.
+        let group = RedisLimits::new([limiter.clone(), bystander.clone()]).unwrap();
+        let stored =
+            |key| rig.server.query::<Option<Vec<u8>>>(&format!("GET {}", limiter.redis_key(key)));
+        for step in 0..80u64 {
+            rig.clock.advance(millis(
+                [0, 1, 4_321, 0, 19_999, 77, 61_000][(step * step % 11 % 7) as usize],
+            ));
+            let cost = step % 4 + 1;
+            let alone = limiter.check_n("alone", cost).await;
+            let grouped = group.check_each("grouped", [(&"grouped", cost), (&(), 0)]).await;
+            assert_eq!(alone.retry_after(), grouped.retry_after(), "{limiter:?}, step {step}");
+            assert_eq!(stored("alone"), stored("grouped"), "{limiter:?}, step {step}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! Leases, and the bounds that they promise.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use ratecell::Algorithm::{self, Gcra, LeakyBucket};
 use ratecell::redis::{Leases, Outage, RedisLimiter};
@@ -136,6 +138,29 @@ async fn the_extra_burst_is_bounded_by_what_instances_hold_and_ends_with_their_l
         }
         assert_eq!(burst, if key == "soon" { 5_000 + held } else { 5_000 }, "{key}");
     }
+}
+
+#[tokio::test]
+async fn a_flood_gets_its_quota_in_blocks_and_honest_waits() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let limiter = leased(&rig, Gcra, "5,000/s");
+    assert_eq!(flood(&limiter, "a", 6_000).await, 5_000);
+    let (before, mut admitted) = (rig.redis.round_trips(), 0);
+    for _ in 0..2_000 {
+        rig.clock.advance(millis(1));
+        admitted += flood(&limiter, "a", 20).await;
+    }
+    assert!((10_000 - 100..=10_000).contains(&admitted), "{admitted}");
+    assert!(rig.redis.round_trips() - before < admitted / 50);
+
+    flood(&limiter, "a", MOST_HELD).await;
+    let wait = limiter.check("a").await.retry_after().unwrap();
+    assert!(wait <= millis(20));
+    rig.clock.advance(wait - Duration::from_micros(1));
+    assert!(!limiter.peek("a").await.is_allowed() && !limiter.check("a").await.is_allowed());
+    rig.clock.advance(Duration::from_micros(1));
+    assert!(limiter.check("a").await.is_allowed());
 }
 
 #[tokio::test]

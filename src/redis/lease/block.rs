@@ -19,6 +19,18 @@ const LOW_WATER: u64 = 4;
 /// lasts just under half of its lifetime, so the rate can halve before any unit expires.
 const FADES_PER_LIFETIME: f64 = 4.0;
 
+/// Once Redis has given a key's last unit it is left alone for this fraction of a lifetime, or a
+/// flood would fetch each unit as it came due.
+const PAUSES_PER_LIFETIME: u64 = 50;
+/// A pause is at most this fraction of the time to refill, so that a bucket loses nothing by it.
+const PAUSES_PER_REFILL: u64 = 8;
+
+#[derive(Clone, Copy)]
+struct Pause {
+    ends_at: u64,
+    refilled_at: u64,
+}
+
 /// What Redis said when it last granted units.
 #[derive(Clone, Copy)]
 struct Grant {
@@ -39,6 +51,7 @@ pub(in crate::redis) struct Lease {
     expires_at: u64,
     lifetime: u64,
     grant: Option<Grant>,
+    pause: Option<Pause>,
     earlier_demand: u64,
     /// Units asked for since `opened_at` that this lease did not cover. Relaxed: an estimate.
     unmet_demand: AtomicU64,
@@ -77,6 +90,7 @@ impl Lease {
             expires_at: now.saturating_add(lifetime),
             lifetime,
             grant: None,
+            pause: None,
             earlier_demand: 0,
             unmet_demand: AtomicU64::new(0),
             claimed: AtomicBool::new(false),
@@ -120,6 +134,26 @@ impl Lease {
         })
     }
 
+    /// For a cost that the balance does not cover: the denial, unless Redis is to be asked.
+    pub fn denial(&self, limit: &Limit, cost: u64, now: u64) -> Option<Decision> {
+        let recalled = limit.recall_denial(&self.key, cost);
+        let Some(Pause { ends_at, refilled_at }) = self.pause.filter(|pause| now < pause.ends_at)
+        else {
+            return recalled;
+        };
+        let pause = Duration::from_micros(ends_at - now);
+        let paused = |wait: Option<Duration>| wait.unwrap_or_default().max(pause);
+        Some(Decision::known(Figures {
+            outcome: Outcome::Limited,
+            limit: limit.rule.limit,
+            remaining: self.balance(now),
+            retry_after: Some(paused(recalled.and_then(|denial| denial.retry_after()))),
+            reset_after: Duration::from_micros(refilled_at.saturating_sub(now)),
+            next_unit_after: paused(recalled.map(|denial| denial.next_unit_after())),
+            delay: Duration::ZERO,
+        }))
+    }
+
     pub fn note_demand(&self, cost: u64) {
         self.unmet_demand.fetch_add(cost, Ordering::Relaxed);
     }
@@ -152,6 +186,7 @@ pub(super) struct Renewal {
     demand: u64,
     extra: u64,
     granted: Option<(u64, Grant)>,
+    pause: Option<Pause>,
 }
 
 impl Renewal {
@@ -169,6 +204,7 @@ impl Renewal {
             demand,
             extra,
             granted: None,
+            pause: None,
         })
     }
 
@@ -180,15 +216,25 @@ impl Renewal {
             .ask(key, Operation::Take { extra: self.extra }, cost, waiting_since)
             .await
             .ok()?;
-        let decision = limit.conclude(key, &report);
-        if decision.outcome() != Outcome::Allowed {
-            return Some(decision);
-        }
-        let (figures, now) = (decision.figures(), limit.redis.now());
+        let (mut figures, now) = (limit.conclude(key, &report).figures(), limit.redis.now());
         let units = report.moved.saturating_sub(cost).min(self.extra);
-        if let Some(denials) = limit.denials.as_ref().filter(|_| units < self.extra) {
-            // Redis has given its last unit, so there is no need to be denied by it first.
-            denials.remember(key, &report, figures.next_unit_after, now);
+        if figures.remaining == 0 && units < self.extra {
+            let refill = figures.reset_after.as_micros() as u64;
+            let length = (self.old.lifetime / PAUSES_PER_LIFETIME).min(refill / PAUSES_PER_REFILL);
+            self.pause =
+                Some(Pause { ends_at: now + length, refilled_at: now.saturating_add(refill) });
+            let paused = |wait: Duration| wait.max(Duration::from_micros(length));
+            figures.retry_after = figures.retry_after.map(paused);
+            figures.next_unit_after = paused(figures.next_unit_after);
+            if let Some(denials) = &limit.denials {
+                // Also after an admission: there is no need to be denied by Redis first.
+                denials.remember(
+                    key,
+                    &report,
+                    figures.retry_after.unwrap_or(figures.next_unit_after),
+                    now,
+                );
+            }
         }
         self.granted = (units > 0)
             .then_some((units, Grant { at: now, figures, was_full: units == self.extra }));
@@ -202,7 +248,7 @@ impl Drop for Renewal {
         let (old, now) = (&self.old, self.limit.redis.now());
         let unspent = old.balance.swap(0, Ordering::Relaxed);
         let mut new = Lease::measuring(old.hash, Arc::clone(&old.key), now, old.lifetime);
-        new.earlier_demand = self.demand;
+        (new.earlier_demand, new.pause) = (self.demand, self.pause);
         if now < old.expires_at && unspent > 0 {
             // Without a new grant, they keep their own expiry.
             (new.opening_balance, new.expires_at) = (unspent, old.expires_at);

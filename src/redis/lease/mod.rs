@@ -36,7 +36,8 @@ const DEFAULT_SHARE: u64 = 8;
 /// - **Extra burst.** Units can be spent later than Redis counted them, so any span of time may
 ///   see up to `M` more than the quota allows.
 ///
-/// A decision made from a lease reports Redis's balance as last seen, plus the lease's.
+/// When Redis has no more for a key, it is asked again after a fiftieth of the lifetime at the
+/// earliest, and `retry_after()` includes that. A decision made from a lease reports Redis's balance as last seen, plus the lease's.
 ///
 /// ```no_run
 /// use ratecell::Quota;
@@ -142,7 +143,7 @@ impl Lessee {
         let now = limit.redis.now();
         self.table.read(hash, now, |lease| {
             let Some(left) = lease.spend(cost, now) else {
-                return limit.recall_denial(&lease.key, cost);
+                return lease.denial(limit, cost, now);
             };
             if lease.runs_low(left) {
                 self.top_up_in_background(limit, lease, now);
@@ -151,12 +152,16 @@ impl Lessee {
         })
     }
 
-    /// The admission that the key's lease would give.
+    /// What the key's lease would answer.
     pub fn peek(&self, limit: &Limit, hash: u64, cost: u64) -> Option<Decision> {
         let now = limit.redis.now();
         self.table.read(hash, now, |lease| {
             let left = lease.balance(now);
-            (cost > 0 && cost <= left).then(|| lease.admission(left, now))
+            if cost <= left {
+                Some(lease.admission(left, now))
+            } else {
+                lease.denial(limit, cost, now)
+            }
         })
     }
 

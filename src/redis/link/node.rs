@@ -17,7 +17,8 @@ use super::url::Address;
 use crate::sync::{AtomicBool, Ordering};
 use crate::{Error, ManualClock};
 
-const SOURCE: &str = include_str!("../limits.lua");
+const SOURCE: &str =
+    concat!(include_str!("../script/general.lua"), include_str!("../script/main.lua"));
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 /// The most calls in one run of the script, which keeps the server for about 0.1 ms.
@@ -107,6 +108,11 @@ impl Connection {
 
     pub async fn hello(&self, patience: Duration) -> Result<Hello, Error> {
         let reply = self.exchange(redis::cmd("HELLO").arg(2), patience).await?;
+        if let Value::ServerError(error) = &reply
+            && error.code() == "NOAUTH"
+        {
+            return Err(explain(&self.address, &error.clone().into()));
+        }
         let fields: HashMap<String, Value> = redis::from_redis_value(reply).unwrap_or_default();
         let says = |field: &str, word: &str| matches!(fields.get(field), Some(Value::BulkString(text)) if text == word.as_bytes());
         Ok(Hello {
