@@ -72,6 +72,13 @@ fn a_flag_that_names_no_field_lists_those_there_are() {
 }
 
 #[test]
+fn a_time_that_may_be_a_duration_is_pointed_out() {
+    let log = "ip,date,time\na,2024-01-31 13:04:05,0.25\n";
+    assert_mentions(&replay(log, "").stderr, &["1970", "--time"]);
+    assert_eq!(replay(log, "--time date").stderr, "");
+}
+
+#[test]
 fn an_overlong_line_is_skipped() {
     let finished =
         replay([good(), access(&"x".repeat(3 << 20), 0, "GET /"), good()].concat(), "--json");

@@ -98,6 +98,14 @@ fn a_crowd_of_many_groups_is_measured_as_one() {
 }
 
 #[test]
+fn a_log_with_very_long_rings_is_exact_too() {
+    let log = with_costs(&[(0, 1_500), (10, 501), (10, 500), (60, 1_500)]);
+    let result = &replay(log, "-q 2000/min --cost tokens -a sliding-window-log")["results"][0];
+    assert_eq!(result["denied"], 1);
+    assert_eq!(result["throttled_seconds"], 50.0);
+}
+
+#[test]
 fn costs_past_32_bits_are_kept_whole() {
     let log = with_costs(&[(0, u32::MAX.into()), (0, 5_000_000_000), (0, u64::MAX)]);
     let result = &replay(log, "-q 10000000000/min --cost tokens")["results"][0];

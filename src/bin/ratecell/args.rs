@@ -135,6 +135,13 @@ pub struct Algorithms {
     pub sub_buckets: Option<u32>,
 }
 
+impl Algorithms {
+    /// Whether it was asked for by its own name, and not only through `all`.
+    pub fn names(&self, algorithm: Algorithm) -> bool {
+        self.algorithm.contains(&Pick::One(algorithm))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pick {
     One(Algorithm),

@@ -40,11 +40,25 @@ fn replay(args: &Replay) -> Result<()> {
     args.output.html.as_deref().map(html::check_destination).transpose()?;
 
     let logs = load(&args.input, !policies.is_empty())?;
-    let replayer = Replayer::new(&logs.traffic, args.output.top);
+    let replayer = Replayer::new(
+        &logs.traffic,
+        args.output.top,
+        args.algorithms.names(Algorithm::SlidingWindowLog),
+    );
     let progress = replayer.progress("Replaying", limits.len() + policies.len());
-    let mut runs = Vec::new();
+    let (mut runs, mut left_out) = (Vec::new(), Vec::new());
     for limit in limits {
-        runs.push(replayer.measure(limit, Some(&progress))?);
+        match replayer.measure(limit, Some(&progress)) {
+            Ok(run) => runs.push(run),
+            // Only a replay shows that a log's rings do not fit.
+            Err(cause)
+                if limit.algorithm == Algorithm::SlidingWindowLog
+                    && !args.algorithms.names(limit.algorithm) =>
+            {
+                left_out.push(cause)
+            }
+            Err(cause) => return Err(cause),
+        }
     }
     let ipv6_prefix = args.input.ipv6_prefix.unwrap_or(64);
     for (path, config) in args.policy.iter().zip(&policies) {
@@ -57,6 +71,7 @@ fn replay(args: &Replay) -> Result<()> {
     }
     drop(progress);
 
+    left_out.iter().for_each(|cause| tell("note", format_args!("left out {cause:#}")));
     for run in &runs {
         if let Subject::Policy(counts) = &run.subject
             && counts.without_address > 0
@@ -78,8 +93,7 @@ fn suggest(args: &Suggest) -> Result<()> {
     let goal = Goal { requests: args.max_denied.or(default), clients: args.max_clients };
     let mut algorithms = chosen(&args.algorithms)?;
     if args.burst.is_some() {
-        let named =
-            |algorithm: &&Algorithm| args.algorithms.algorithm.contains(&Pick::One(**algorithm));
+        let named = |algorithm: &&Algorithm| args.algorithms.names(**algorithm);
         if let Some(window) =
             algorithms.iter().filter(named).find(|algorithm| !algorithm.is_bucket())
         {
@@ -90,7 +104,11 @@ fn suggest(args: &Suggest) -> Result<()> {
     args.output.html.as_deref().map(html::check_destination).transpose()?;
 
     let logs = load(&args.input, false)?;
-    let replayer = Replayer::new(&logs.traffic, args.output.top);
+    let replayer = Replayer::new(
+        &logs.traffic,
+        args.output.top,
+        args.algorithms.names(Algorithm::SlidingWindowLog),
+    );
     let periods =
         if args.per.is_empty() { suggest::periods(&logs.traffic) } else { distinct(&args.per) };
     let progress = Progress::working("Searching", (periods.len() * algorithms.len()) as u64);
@@ -155,7 +173,7 @@ fn pair(quotas: &[Quota], flags: &Algorithms) -> Result<Vec<Limit>> {
         }
     }
     let is_needed = |bad: &Limit| {
-        let is_named = flags.algorithm.contains(&Pick::One(bad.algorithm));
+        let is_named = flags.names(bad.algorithm);
         limits.iter().all(|limit| limit.quota != bad.quota)
             || is_named && limits.iter().all(|limit| limit.algorithm != bad.algorithm)
     };

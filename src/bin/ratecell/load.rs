@@ -10,7 +10,11 @@ use crate::args::{Input, Misuse};
 use crate::input::{self, Options, Source, Traffic, text::printable};
 use crate::output::units::counted;
 use crate::progress::Progress;
+use crate::read_ahead::ReadAhead;
 use crate::tell;
+
+/// A time before this was a small number: perhaps a duration, or milliseconds since the start.
+const YEAR_1973: u64 = 100_000_000 * 1_000_000_000;
 
 pub struct Logs {
     pub traffic: Traffic,
@@ -49,10 +53,10 @@ pub fn load(input: &Input, routes: bool) -> Result<Logs> {
 
     let mut traffic = Traffic::default();
     let mut read = |path: &Path| {
-        let bytes: Box<dyn Read> = if is_standard_input(path) {
-            Box::new(io::stdin().lock())
+        let bytes = if is_standard_input(path) {
+            ReadAhead::new(io::stdin())?
         } else {
-            Box::new(File::open(path)?)
+            ReadAhead::new(File::open(path)?)?
         };
         input::read(&name(path), Counted { bytes, progress: &progress }, &options, &mut traffic)
     };
@@ -66,6 +70,10 @@ pub fn load(input: &Input, routes: bool) -> Result<Logs> {
         bail!("{}: empty, so there is nothing to replay", names.join(", "));
     }
     sources.iter().for_each(|source| warn(source, routes));
+    if traffic.span().0 < YEAR_1973 && input.time_format.is_none() {
+        let advice = "if the field is no Unix time, pass --time or --time-format";
+        tell("warning", format_args!("some times are read as seconds since 1970; {advice}"));
+    }
     Ok(Logs { traffic, sources })
 }
 
@@ -114,7 +122,7 @@ fn warn(source: &Source, routes: bool) {
 }
 
 struct Counted<'a> {
-    bytes: Box<dyn Read>,
+    bytes: ReadAhead,
     progress: &'a Progress,
 }
 

@@ -93,13 +93,15 @@ pub fn read(
             None => bail!("there is a header, but no request below it"),
         }
     }
-    Ok(Source {
+    let source = Source {
         name: name.to_owned(),
         layout: format.map(Format::into_layout),
         requests: sink.requests,
         skipped: sink.skipped,
         first_skipped: sink.first_skipped,
-    })
+    };
+    traffic.number_clients()?;
+    Ok(source)
 }
 
 /// Undoes gzip, and the UTF-16 that a byte-order mark announces.

@@ -57,16 +57,24 @@ pub fn cost(text: &[u8]) -> Result<u64, &'static str> {
     if let Ok(cost) = text.parse() {
         return Ok(cost);
     }
-    let groups: Vec<&str> = text.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']).collect();
-    let in_thousands = matches!(groups[0].len(), 1..=3)
-        && !text.starts_with('0')
-        && groups[1..].iter().all(|group| group.len() == 3);
+    let Some(digits) = in_thousands(text) else {
+        return Decimal::parse(text.as_bytes()).and_then(Decimal::whole).ok_or(NOT_WHOLE);
+    };
     // A cost is whole, so 1.234 has one reading. 1.000 has two.
-    if in_thousands && groups.len() == 2 && text.ends_with(".000") {
+    if digits.len() <= 6 && text.ends_with(".000") {
         return Err("its cost could have a decimal point or a thousands point");
     }
-    let grouped = in_thousands.then(|| groups.concat().parse().ok()).flatten();
-    grouped.or_else(|| Decimal::parse(text.as_bytes())?.whole()).ok_or(NOT_WHOLE)
+    digits.parse().map_err(|_| NOT_WHOLE)
+}
+
+/// The digits of a number grouped as `1,234,567`, `1.234.567` or `1 234 567`.
+pub fn in_thousands(text: &str) -> Option<String> {
+    let separator = text.chars().find(|letter| ",. '\u{a0}\u{202f}".contains(*letter))?;
+    let (first, rest) = text.split_once(separator)?;
+    let is_grouped = matches!(first.len(), 1..=3)
+        && !first.starts_with('0')
+        && rest.split(separator).all(|group| group.len() == 3);
+    is_grouped.then(|| text.replace(separator, ""))
 }
 
 #[cfg(test)]
@@ -82,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_cost_that_is_not_surely_whole_is_refused() {
-        for text in ["", "n/a", "-5", "1.5", "0.125", "1.000", "1e30", "1e-99"] {
+        for text in ["", "n/a", "-5", "1.5", "0.125", "1.000", "1,200.000", "1e30", "1e-99"] {
             assert!(cost(text.as_bytes()).is_err(), "{text}");
         }
     }

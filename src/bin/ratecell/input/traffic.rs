@@ -7,6 +7,8 @@ use hashbrown::HashMap;
 
 use super::names::Names;
 
+const BATCH_BYTES: usize = 4_096;
+
 /// Sixteen bytes. Costs and routes lie beside the requests, so a run without them pays nothing.
 #[derive(Clone, Copy)]
 pub struct Request {
@@ -31,6 +33,9 @@ pub enum Origin {
 pub struct Traffic {
     requests: Vec<Request>,
     clients: Names,
+    /// The clients of the last requests, end to end, until they are numbered.
+    waiting: Vec<u8>,
+    waiting_lengths: Vec<usize>,
     /// `u32::MAX` stands for the entry in `large_costs`.
     costs: Vec<u32>,
     large_costs: HashMap<u32, u64>,
@@ -53,8 +58,12 @@ impl Traffic {
     ) -> Result<()> {
         let count = u32::try_from(self.requests.len() + 1).ok();
         let position = count.context("one run holds at most 4,294,967,295 requests")? - 1;
-        let client = self.clients.intern(client)?;
-        self.requests.push(Request { time, client, position });
+        self.requests.push(Request { time, client: 0, position });
+        self.waiting.extend_from_slice(client);
+        self.waiting_lengths.push(client.len());
+        if self.waiting.len() >= BATCH_BYTES {
+            self.number_clients()?;
+        }
         self.costs.extend(cost.map(|cost| u32::try_from(cost).unwrap_or(u32::MAX)));
         if let Some(large) = cost.filter(|&cost| cost >= u32::MAX.into()) {
             self.large_costs.insert(position, large);
@@ -66,6 +75,21 @@ impl Traffic {
             });
             self.details.push((self.routes.intern(route)?, origin_id));
         }
+        Ok(())
+    }
+
+    /// Gives the last requests their clients. Each look-up misses the cache up to four times, and
+    /// in a tight loop those misses overlap.
+    pub(super) fn number_clients(&mut self) -> Result<()> {
+        let first = self.requests.len() - self.waiting_lengths.len();
+        let mut names = &self.waiting[..];
+        for (request, length) in
+            self.requests[first..].iter_mut().zip(self.waiting_lengths.drain(..))
+        {
+            request.client = self.clients.intern(&names[..length])?;
+            names = &names[length..];
+        }
+        self.waiting.clear();
         Ok(())
     }
 

@@ -34,6 +34,12 @@ impl Groups {
         Self { indices, bounds }
     }
 
+    /// One group of every client.
+    pub fn single(traffic: &Traffic) -> Self {
+        let count = traffic.requests().len();
+        Self { indices: (0..count as u32).collect(), bounds: vec![0, count] }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &[u32]> {
         self.bounds.windows(2).map(|bounds| &self.indices[bounds[0]..bounds[1]])
     }

@@ -3,17 +3,20 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hashbrown::HashSet;
 use ratecell::{Algorithm, Builder, Decision, Limiter, Outcome, Quota};
 
 use super::debts::Debts;
 use super::denials::Tally;
-use super::groups::CLIENTS_IN_A_GROUP;
+use super::groups::{CLIENTS_IN_A_GROUP, Groups};
 use super::window::Window;
 use super::{Accuracy, Replayer, Run, SEED, Subject};
 use crate::input::Request;
 use crate::progress::Progress;
+
+/// The most that a sliding window log may take unless it was asked for by name.
+const UNASKED_LOG_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Limit {
@@ -31,6 +34,11 @@ impl Limit {
     /// Whether the algorithm can hold the quota.
     pub fn validate(&self) -> Result<(), ratecell::Error> {
         self.builder(1).memory_bytes().map(drop)
+    }
+
+    /// Each slot of a log has a ring as long as the quota's count.
+    fn ring_length(&self) -> u64 {
+        if self.algorithm == Algorithm::SlidingWindowLog { self.quota.count() } else { 0 }
     }
 
     fn builder(&self, capacity: usize) -> Builder {
@@ -72,7 +80,7 @@ impl Replayer<'_> {
             let mut debts = Debts::new(self.traffic.requests());
             let mut accuracy = Accuracy::default();
             let mut worst_burst = 0;
-            for group in self.groups() {
+            for group in self.groups(limit) {
                 let mut own = Window::new(self.traffic, group, period);
                 let mut exact_log = Window::new(self.traffic, group, period);
                 let stop =
@@ -111,7 +119,7 @@ impl Replayer<'_> {
     pub fn denied_within(&self, limit: Limit, budget: Budget) -> Result<Option<u64>> {
         self.with_room(limit, |capacity| {
             let (mut denied, mut clients) = (0, 0);
-            for group in self.groups() {
+            for group in self.groups(limit) {
                 let mut affected = HashSet::new();
                 let stop = self.check(limit, capacity, group, None, |_, request, decision| {
                     if !decision.is_allowed() {
@@ -131,23 +139,38 @@ impl Replayer<'_> {
         })
     }
 
+    fn groups(&self, limit: Limit) -> impl Iterator<Item = &[u32]> {
+        // Clearing long rings for each group would take far longer than the replay.
+        match limit.ring_length() {
+            ..=1_024 => self.groups.get_or_init(|| Groups::new(self.traffic)).iter(),
+            _ => self.single_group.get_or_init(|| Groups::single(self.traffic)).iter(),
+        }
+    }
+
     /// Repeats `attempt` with a larger table for as long as it finds the table full (`None`).
     fn with_room<T>(
         &self,
         limit: Limit,
         attempt: impl Fn(usize) -> Result<Option<T>>,
     ) -> Result<T> {
-        // Each slot of a log has a ring as long as the quota's count, so long ones start small.
-        let has_long_rings =
-            limit.algorithm == Algorithm::SlidingWindowLog && limit.quota.count() > 64;
-        let mut capacity = if has_long_rings { 16 } else { CLIENTS_IN_A_GROUP };
+        let mut capacity = if limit.ring_length() > 64 { 16 } else { CLIENTS_IN_A_GROUP };
         loop {
-            let outcome = attempt(capacity);
+            let outcome = self.afford(limit, capacity).and_then(|()| attempt(capacity));
             match outcome.with_context(|| format!("{}, {}", limit.quota, limit.algorithm))? {
                 Some(result) => return Ok(result),
                 None => capacity *= 4,
             }
         }
+    }
+
+    fn afford(&self, limit: Limit, capacity: usize) -> Result<()> {
+        let bytes = limit.builder(capacity).memory_bytes()?;
+        ensure!(
+            self.wants_log || bytes <= UNASKED_LOG_BYTES,
+            "its rings need over {} MiB; name the algorithm to replay it even so",
+            UNASKED_LOG_BYTES >> 20
+        );
+        Ok(())
     }
 
     /// Shows `step` each decision of a new limiter on one group.

@@ -83,22 +83,27 @@ pub struct Replayer<'a> {
     pub timeline: Timeline,
     /// How many of the most-throttled clients a run lists.
     top: usize,
-    /// Made on first use, since a policy needs none.
+    /// Whether the user named the sliding window log, and so accepts what its rings take.
+    wants_log: bool,
     groups: OnceCell<Groups>,
+    single_group: OnceCell<Groups>,
 }
 
 impl<'a> Replayer<'a> {
-    pub fn new(traffic: &'a Traffic, top: usize) -> Self {
-        Self { traffic, timeline: Timeline::covering(traffic.span()), top, groups: OnceCell::new() }
+    pub fn new(traffic: &'a Traffic, top: usize, wants_log: bool) -> Self {
+        Self {
+            traffic,
+            timeline: Timeline::covering(traffic.span()),
+            top,
+            wants_log,
+            groups: OnceCell::new(),
+            single_group: OnceCell::new(),
+        }
     }
 
     /// A progress bar for so many passes over the traffic.
     pub fn progress(&self, verb: &str, passes: usize) -> Progress {
         Progress::working(verb, self.traffic.requests().len() as u64 * passes as u64)
-    }
-
-    fn groups(&self) -> impl Iterator<Item = &[u32]> {
-        self.groups.get_or_init(|| Groups::new(self.traffic)).iter()
     }
 
     /// Hands each of some requests to `step`, with the clock at its time. `indices` is in time

@@ -8,7 +8,7 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-use super::number::Decimal;
+use super::number::{Decimal, in_thousands};
 
 /// The value of `--time-format`.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +52,7 @@ pub enum TimeFault {
 const UNREADABLE: TimeFault =
     TimeFault::Unreadable("its time is not a date and a time of day (see --time, --time-format)");
 const OUT_OF_RANGE: TimeFault = TimeFault::Unreadable("its time is not between 1970 and 2200");
+const SPREADSHEET_ORIGIN: Date = Date::constant(1899, 12, 30);
 const YEAR_2200: u64 = 7_258_118_400 * 1_000_000_000;
 
 /// Reads the times of one file, and learns from them what one time alone leaves open.
@@ -115,7 +116,11 @@ impl TimeReader {
                 None => self.number(number),
             };
         }
-        self.calendar(str::from_utf8(text).map_err(|_| UNREADABLE)?)
+        let text = str::from_utf8(text).map_err(|_| UNREADABLE)?;
+        match in_thousands(text).and_then(|digits| Decimal::parse(digits.as_bytes())) {
+            Some(number) => self.number(number),
+            None => self.calendar(text),
+        }
     }
 
     fn number(&self, number: Decimal) -> Result<i128, TimeFault> {
@@ -144,11 +149,11 @@ impl TimeReader {
     }
 
     fn spreadsheet(&self, days: Decimal) -> Result<i128, TimeFault> {
-        const ORIGIN: DateTime = DateTime::constant(1899, 12, 30, 0, 0, 0, 0);
         let picodays = days.scaled(12).and_then(|days| u64::try_from(days).ok());
         // A second is no exact fraction of a day, so round to the nearest millisecond.
         let millis = (u128::from(picodays.ok_or(OUT_OF_RANGE)?) * 864 + 5_000_000) / 10_000_000;
-        let local = ORIGIN.checked_add(SignedDuration::from_millis(millis as i64));
+        let local = DateTime::from(SPREADSHEET_ORIGIN)
+            .checked_add(SignedDuration::from_millis(millis as i64));
         in_zone(local.map_err(|_| OUT_OF_RANGE)?, &self.zone)
     }
 
@@ -181,7 +186,14 @@ impl TimeReader {
             }
             Some((parts.to_date().ok()?, rest))
         };
-        if text.bytes().take_while(u8::is_ascii_digit).count() >= 4 {
+        let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+        // Before a time of day, five digits can only be a spreadsheet's count of days.
+        if digits == 5 {
+            let days: i64 = text[..5].parse().map_err(|_| UNREADABLE)?;
+            let date = SPREADSHEET_ORIGIN.checked_add(SignedDuration::from_hours(24 * days));
+            return Ok((date.map_err(|_| OUT_OF_RANGE)?, &text[5..]));
+        }
+        if digits >= 4 {
             return with(&["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d"]).ok_or(UNREADABLE);
         }
         let plain = ["%d/%b/%Y", "%d-%b-%Y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"];
@@ -234,96 +246,4 @@ fn in_zone(local: DateTime, zone: &TimeZone) -> Result<i128, TimeFault> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// 2024-01-31T13:04:05Z
-    const INSTANT: u64 = 1_706_706_245_000_000_000;
-
-    fn read(format: Option<TimeFormat>, text: &str) -> Result<u64, TimeFault> {
-        TimeReader::new(format, TimeZone::UTC).read(text.as_bytes())
-    }
-
-    #[test]
-    fn every_spelling_of_an_instant_reads_the_same() {
-        for text in [
-            "31/Jan/2024:13:04:05 +0000",
-            "31/JAN/2024:08:04:05 -0500",
-            "[31/Jan/2024:18:34:05 +0530]",
-            "31/Jan/2024:13:04:05",
-            "2024-01-31T13:04:05Z",
-            "2024-01-31t13:04:05z",
-            "2024-01-31T14:04:05+01:00",
-            "2024-01-31T14:04:05+0100",
-            "2024-01-31 14:04:05+01",
-            "2024-01-31 14:04:05 +0100 CET",
-            "2024-01-31 13:04:05 UTC",
-            "2024-01-31 13:04:05",
-            "20240131T130405Z",
-            "20240131130405",
-            "2024/01/31 13:04:05",
-            "31.01.2024 13:04:05",
-            "31/01/2024 13:04:05",
-            "1/31/2024 1:04:05 PM",
-            "1/31/24, 1:04:05\u{202f}PM",
-            "31 Jan 2024 13:04:05",
-            "January 31, 2024 13:04:05",
-            "Wed, 31 Jan 2024 13:04:05 GMT",
-            "1706706245",
-            "1706706245.0",
-            "1.706706245E+09",
-            "1706706245000",
-            "1706706245000000",
-            "1706706245000000000",
-        ] {
-            assert_eq!(read(None, text), Ok(INSTANT), "{text}");
-        }
-        let days = read(Some(TimeFormat::Spreadsheet), "45322.54450231481");
-        assert_eq!(days, Ok(INSTANT));
-        let pattern = "%H%M%S %j %Y".parse().ok();
-        assert_eq!(read(pattern, "130405 031 2024"), Ok(INSTANT));
-    }
-
-    #[test]
-    fn fractions_of_a_second_are_kept_exactly() {
-        for text in [
-            "1706706245.123456789",
-            "1706706245,123456789",
-            "1706706245123.456789",
-            "2024-01-31T13:04:05.123456789Z",
-            "2024-01-31 13:04:05,123456789",
-            "31/Jan/2024:13:04:05.123456789 +0000",
-        ] {
-            assert_eq!(read(None, text), Ok(INSTANT + 123_456_789), "{text}");
-        }
-    }
-
-    #[test]
-    fn what_is_no_instant_is_unreadable() {
-        for text in [
-            "",
-            "-",
-            "2024-01-31",
-            "13:04:05",
-            "30/Feb/2024:13:04:05 +0000",
-            "2024-01-31 13:04:61",
-            "2024-01-31 13:04:05 soon",
-            "1969-12-31T23:59:59Z",
-            "9999-01-01T00:00:00Z",
-            "1.70671E+09",
-            "1e99",
-        ] {
-            let fault = read(None, text);
-            assert!(matches!(fault, Err(TimeFault::Unreadable(_))), "{text}");
-        }
-    }
-
-    #[test]
-    fn the_order_of_day_and_month_is_learnt_and_never_guessed() {
-        let mut reader = TimeReader::new(None, TimeZone::UTC);
-        let next_day = b"01/02/2024 13:04:05";
-        assert!(matches!(reader.read(next_day), Err(TimeFault::Ambiguous(_))));
-        assert_eq!(reader.read(b"31/01/2024 13:04:05"), Ok(INSTANT));
-        assert_eq!(reader.read(next_day), Ok(INSTANT + 86_400_000_000_000));
-    }
-}
+mod tests;
