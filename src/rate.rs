@@ -26,8 +26,10 @@ pub(crate) struct Gauge {
 #[derive(Clone, Copy)]
 pub(crate) struct Rate {
     pub(crate) gauge: Gauge,
-    /// Ticks in a unit, and the rest out of 2^64, where steps are not ticks.
+    /// Whole ticks in a unit, and the rest out of 2^64 where steps are not ticks.
     interval: (u64, u64),
+    /// The ticks in which the burst refills, and a few more to cover all rounding.
+    reach: Ticks,
 }
 
 #[inline(always)]
@@ -107,7 +109,7 @@ impl Rate {
     /// Needs non-zero arguments, and a burst that refills within `MAX_SPAN`.
     pub(crate) fn new(count: u64, period: Ticks, burst: u64) -> Self {
         let (unit, fraction, interval) = match (period / count, period % count) {
-            (whole, 0) => (whole, 0, (0, 0)),
+            (whole, 0) => (whole, 0, (whole, 0)),
             (0, _) => (0, fraction_of(period, count), (0, 0)),
             (whole, _) => {
                 let unit = 1 << whole.ilog2();
@@ -122,7 +124,8 @@ impl Rate {
             0 => (u128::from(burst) * u128::from(period) / u128::from(count)) as u64,
             _ => burst * unit,
         };
-        Self { gauge: Gauge { burst, span, unit, fraction }, interval }
+        let reach = (u128::from(burst) * u128::from(period) / u128::from(count)) as u64 + 8;
+        Self { gauge: Gauge { burst, span, unit, fraction }, interval, reach }
     }
 
     /// The new time at which the bucket is full, if it holds `cost`, which is at most the burst.
@@ -145,6 +148,12 @@ impl Rate {
         // This falls in the target step or on the last tick before it.
         let next = start + cost * self.interval.0 + times_fraction(cost, self.interval.1);
         Some(next + u64::from(times_fraction(next, gauge.fraction) < target))
+    }
+
+    /// A cheap test that `charge` would fail. It may miss a narrow failure.
+    #[inline(always)]
+    pub(crate) fn surely_lacks(&self, full_at: Ticks, now: Ticks, cost: u64) -> bool {
+        full_at + cost * self.interval.0 > now + self.reach
     }
 
     /// Charges any cost, whatever the bucket holds. The result may be past `MAX_WORD`.
@@ -186,13 +195,13 @@ impl Rate {
         if self.gauge.step_at(before) == self.gauge.step_at(time) { before } else { time }
     }
 
-    pub(crate) fn to_words(self) -> [u64; 6] {
+    pub(crate) fn to_words(self) -> [u64; 7] {
         let Gauge { burst, span, unit, fraction } = self.gauge;
-        [burst, span, unit, fraction, self.interval.0, self.interval.1]
+        [burst, span, unit, fraction, self.interval.0, self.interval.1, self.reach]
     }
 
     #[inline]
-    pub(crate) fn from_words([burst, span, unit, fraction, whole, rest]: [u64; 6]) -> Self {
-        Self { gauge: Gauge { burst, span, unit, fraction }, interval: (whole, rest) }
+    pub(crate) fn from_words([burst, span, unit, fraction, whole, rest, reach]: [u64; 7]) -> Self {
+        Self { gauge: Gauge { burst, span, unit, fraction }, interval: (whole, rest), reach }
     }
 }

@@ -1,8 +1,10 @@
-//! All of the crate's `unsafe`: two hints and a read of the CPU's counter.
+//! All of the crate's `unsafe`: the table's memory, a prefetch and the CPU's counter.
 
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
+use std::alloc::{self, Layout};
+use std::ops::Deref;
+use std::ptr::NonNull;
 
 /// Starts loading the cache line of `target`.
 #[inline(always)]
@@ -21,21 +23,66 @@ pub(crate) fn prefetch<T>(target: &T) {
     let _ = address;
 }
 
-/// Asks Linux to back the whole huge pages within `memory` with huge pages. It may decline.
-pub(crate) fn advise_huge_pages<T>(memory: &mut [MaybeUninit<T>]) {
-    #[cfg(all(target_os = "linux", not(miri)))]
+const HUGE_PAGE: usize = 2 << 20;
+
+/// A boxed slice that starts on a huge page, if it is large enough to fill one.
+pub(crate) struct Block<T>(NonNull<[T]>);
+
+// SAFETY: a block owns its elements, as a `Box` does.
+unsafe impl<T: Send> Send for Block<T> {}
+// SAFETY: it hands out only shared references to them.
+unsafe impl<T: Sync> Sync for Block<T> {}
+
+impl<T: std::panic::RefUnwindSafe> std::panic::UnwindSafe for Block<T> {}
+
+impl<T> Block<T> {
+    fn layout(length: usize) -> Option<Layout> {
+        let layout = Layout::array::<T>(length).ok()?;
+        if layout.size() < HUGE_PAGE { Some(layout) } else { layout.align_to(HUGE_PAGE).ok() }
+    }
+
+    /// Writes every element, so that no check meets a page fault. `None` if memory is short.
+    pub(crate) fn new(length: usize) -> Option<Self>
+    where
+        T: Default,
     {
-        const HUGE_PAGE: usize = 2 << 20;
-        let start = memory.as_mut_ptr().cast::<u8>();
-        let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
-        let length = size_of_val(memory).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-        if length > 0 {
-            // SAFETY: the range lies within `memory`, which is ours alone, and this advice leaves
-            // its contents as they are.
-            unsafe { libc::madvise(start.add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
+        let (layout, mut start) = (Self::layout(length)?, NonNull::<T>::dangling());
+        if layout.size() > 0 {
+            // SAFETY: the size is not zero.
+            start = NonNull::new(unsafe { alloc::alloc(layout) })?.cast();
+        }
+        #[cfg(all(target_os = "linux", not(miri)))]
+        if layout.align() == HUGE_PAGE {
+            // SAFETY: the range is our allocation, and this advice leaves its contents alone.
+            unsafe { libc::madvise(start.as_ptr().cast(), layout.size(), libc::MADV_HUGEPAGE) };
+        }
+        for index in 0..length {
+            // SAFETY: the allocation has room for `length` elements.
+            unsafe { start.add(index).write(T::default()) };
+        }
+        Some(Self(NonNull::slice_from_raw_parts(start, length)))
+    }
+}
+
+impl<T> Deref for Block<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: `new` wrote every element, and they live until `drop`.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T> Drop for Block<T> {
+    fn drop(&mut self) {
+        // SAFETY: `new` wrote every element, and none is used again.
+        unsafe { self.0.drop_in_place() };
+        if let Some(layout) = Self::layout(self.0.len()).filter(|layout| layout.size() > 0) {
+            // SAFETY: `new` allocated it with this layout.
+            unsafe { alloc::dealloc(self.0.as_ptr().cast(), layout) };
         }
     }
-    let _ = memory;
 }
 
 /// Whether [`counter`] works on this target.

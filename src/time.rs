@@ -19,6 +19,11 @@ pub(crate) const END_OF_LIFE: Ticks = LEAD + 3_660 * DAY;
 /// The longest period, and the longest time that a burst may take to refill.
 pub(crate) const MAX_SPAN: Ticks = 7 * 366 * DAY;
 
+/// A bound on how far an unordered read of the CPU's counter can precede the loads before it. The
+/// CPU runs ahead only until its oldest load returns, which takes about a microsecond at worst, and
+/// an interrupt makes it start over. This is 100 µs.
+pub(crate) const CLOCK_SLACK: Ticks = 100_000 * TICKS_PER_NANO;
+
 const _: () = assert!(END_OF_LIFE + MAX_SPAN + DAY < MAX_WORD);
 
 /// Saturates.

@@ -4,7 +4,7 @@ use super::meter::{Charged, Meter, Reversible, State};
 use crate::decision::Balance;
 use crate::rate::Rate;
 use crate::table::Ring;
-use crate::time::Ticks;
+use crate::time::{CLOCK_SLACK, Ticks};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Bucket {
@@ -43,6 +43,11 @@ impl Meter for Bucket {
 
     fn carry_over(&self, old: &Self, state: State<'_>) -> u64 {
         self.rate.carry_over(&old.rate, state.word, state.now)
+    }
+
+    #[inline(always)]
+    fn denies_for_long(&self, state: State<'_>, cost: u64) -> bool {
+        self.rate.surely_lacks(state.word, state.now + CLOCK_SLACK, cost)
     }
 
     #[inline(always)]

@@ -97,12 +97,12 @@ impl Log {
     /// search starts from the newest, so a key with few in use reads few cache lines.
     #[inline(always)]
     fn in_use(&self, head: Head, state: State<'_>) -> (u64, Ticks) {
-        let (mut used, mut oldest, mut stride) = (0, 0, 1);
+        let (mut used, mut oldest, mut stride) = (0, 0, 16);
         while used + stride <= self.limit
             && let expiry = self.expiry(head, state, used + stride)
             && expiry > state.now
         {
-            (used, oldest, stride) = (used + stride, expiry, stride * 8);
+            (used, oldest, stride) = (used + stride, expiry, stride * 16);
         }
         while stride > 1 {
             stride /= 2;

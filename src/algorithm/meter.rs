@@ -2,7 +2,7 @@
 
 use crate::decision::Balance;
 use crate::table::Ring;
-use crate::time::Ticks;
+use crate::time::{CLOCK_SLACK, Ticks};
 
 /// One key at one time. A new key's word is zero.
 #[derive(Clone, Copy)]
@@ -35,6 +35,12 @@ pub(crate) trait Meter {
 
     /// The word that keeps, up to this limit, the units that `state` has in use under `old`.
     fn carry_over(&self, old: &Self, state: State<'_>) -> u64;
+
+    /// Whether `cost` is denied even at the latest time that an unordered clock read can mean.
+    #[inline(always)]
+    fn denies_for_long(&self, state: State<'_>, cost: u64) -> bool {
+        self.charge(State { now: state.now + CLOCK_SLACK, ..state }, cost).is_none()
+    }
 
     /// How long to hold a request admitted in this state.
     #[inline(always)]

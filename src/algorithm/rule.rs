@@ -88,22 +88,22 @@ impl Rule {
     }
 
     /// Everything in the rule that follows from the quota.
-    pub(crate) fn terms(&self) -> [u64; 6] {
+    pub(crate) fn terms(&self) -> [u64; 7] {
         match *self {
             Self::Bucket(bucket) | Self::Batches(Batches { bucket, .. }) => bucket.rate.to_words(),
             Self::Fixed(Fixed { limit, windows, count_bits })
             | Self::Counter(Counter { limit, windows, count_bits }) => {
-                [limit, windows.width, windows.phase, count_bits.into(), 0, 0]
+                [limit, windows.width, windows.phase, count_bits.into(), 0, 0, 0]
             }
             Self::SubBuckets(SubBuckets { limit, .. }) | Self::Log(Log { limit, .. }) => {
-                [limit, 0, 0, 0, 0, 0]
+                [limit, 0, 0, 0, 0, 0, 0]
             }
         }
     }
 
     /// This algorithm under the quota that `terms` came from.
     #[inline]
-    pub(crate) fn with_terms(mut self, terms: [u64; 6]) -> Self {
+    pub(crate) fn with_terms(mut self, terms: [u64; 7]) -> Self {
         match &mut self {
             Self::Bucket(bucket) | Self::Batches(Batches { bucket, .. }) => {
                 bucket.rate = Rate::from_words(terms);

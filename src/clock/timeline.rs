@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::system::{self, NANOSECOND_SCALE, SCALE_BITS};
 use super::{Choice, Clock, Dial};
+use crate::hint::unlikely;
 use crate::raw;
 use crate::time::{self, END_OF_LIFE, LEAD, TICKS_PER_NANO, Ticks};
 
@@ -77,15 +78,11 @@ impl Timeline {
         matches!(self.clock.0, Choice::Manual(_))
     }
 
-    /// The time, perhaps from just before the loads that precede the call: see [`Self::SLACK`].
+    /// The time, perhaps from just before the loads that precede the call: see `CLOCK_SLACK`.
     #[inline(always)]
     pub(crate) fn loose_now(&self) -> Ticks {
         self.ticks_at(self.reader.read())
     }
-
-    /// A bound on how early [`Self::loose_now`] can be: 100 µs. The CPU runs ahead only until its
-    /// oldest load returns, which takes under a microsecond, and an interrupt makes it start over.
-    pub(crate) const SLACK: Ticks = 100_000 * TICKS_PER_NANO;
 
     /// The time, no earlier than the loads that precede the call.
     #[inline]
@@ -154,7 +151,10 @@ impl Reader {
     fn read(&self) -> u64 {
         match self {
             Self::Counter => raw::counter(),
-            Self::Dial(dial) => dial.read(),
+            Self::Dial(dial) => {
+                unlikely();
+                dial.read()
+            }
             Self::Os(origin) => nanos_since(origin),
         }
     }

@@ -1,6 +1,7 @@
 //! Many checks in one call, so that their cache misses overlap.
 
 use super::Limiter;
+use super::quick::Given;
 use crate::{Decision, Key};
 
 /// Keys hashed and prefetched ahead of their decisions.
@@ -49,7 +50,7 @@ impl Limiter {
             }
             let now = self.shared.timeline.loose_now();
             for (offset, &(tag, cost)) in chunk[..length].iter().enumerate() {
-                each(first + offset, self.check_tag(tag, cost, Some(now)));
+                each(first + offset, self.check_tag(tag, cost, Given(now)));
             }
             if length < CHUNK {
                 return;

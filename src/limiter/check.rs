@@ -1,5 +1,6 @@
 //! Checks and peeks.
 
+use super::quick::Given;
 use super::site::{denial, untouched};
 use super::visit::{FirstTime, Unplaced, Visit};
 use super::{Limiter, Shared};
@@ -21,7 +22,7 @@ impl Limiter {
     /// Spends `cost` units, or none. A cost of zero always passes and stores nothing.
     #[inline(always)]
     pub fn check_n(&self, key: impl Key, cost: u64) -> Decision {
-        self.check_tag(self.hasher.hash(&key), cost, None)
+        self.check_tag(self.hasher.hash(&key), cost, Given::NONE)
     }
 
     /// Reads the clock, for [`check_at`](Self::check_at).
@@ -46,7 +47,7 @@ impl Limiter {
     /// ```
     #[inline(always)]
     pub fn check_at(&self, key: impl Key, cost: u64, now: Moment) -> Decision {
-        self.check_tag(self.hasher.hash(&key), cost, Some(self.shared.timeline.time_of(now)))
+        self.check_tag(self.hasher.hash(&key), cost, Given(self.shared.timeline.time_of(now)))
     }
 
     /// What [`check`](Self::check) would answer. Nothing is spent, so `remaining` is the balance now.

@@ -8,6 +8,7 @@ use crossbeam_utils::CachePadded;
 use super::site::{Reading, Site};
 use crate::algorithm::{Rule, State, with_meter};
 use crate::clock::Timeline;
+use crate::raw::Block;
 use crate::sync::{AtomicU64, Backoff};
 use crate::table::{self, AtomicCell, Cell, Epoch, Ring};
 use crate::{Decision, Error, Limiter, Quota};
@@ -79,7 +80,7 @@ impl fmt::Debug for GlobalLimiter {
 /// A cell that is always live and never changes hands.
 pub(super) struct LoneCell {
     cell: CachePadded<AtomicCell>,
-    ring: Box<[AtomicU64]>,
+    ring: Block<AtomicU64>,
     rule: Rule,
 }
 

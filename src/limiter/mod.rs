@@ -69,6 +69,8 @@ pub struct Limiter {
     epoch: Epoch,
     /// The largest cost that a check may try without looking for a lockout.
     quick_limit: u64,
+    /// All ones, or zero for a plan: a mask spares each check a branch.
+    heeds_changes: u64,
     /// The quota of `rule`.
     quota: Quota,
 }
@@ -108,7 +110,8 @@ impl Limiter {
         rule: Rule,
     ) -> Self {
         let quick_limit = if shared.lockouts.is_none() { rule.limit() } else { 0 };
-        Self { shared, hasher, rule, epoch, quick_limit, quota }
+        let heeds_changes = if epoch == Epoch::PLAN { 0 } else { u64::MAX };
+        Self { shared, hasher, rule, epoch, quick_limit, heeds_changes, quota }
     }
 
     /// A limiter with another quota in the same table.
@@ -174,7 +177,7 @@ impl Limiter {
     /// Whether `self.rule` is in force, and right for any cell of this key read before the call.
     #[inline(always)]
     fn keeps_its_rule(&self) -> bool {
-        self.shared.rules.changes() == 0 || self.epoch == Epoch::PLAN
+        self.shared.rules.changes() & self.heeds_changes == 0
     }
 
     fn require_adjustable(&self, what: &str) -> Result<(), Error> {

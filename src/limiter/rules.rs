@@ -27,7 +27,7 @@ pub(super) struct Rules {
 struct Bank {
     /// Odd while the bank is being written.
     sequence: AtomicU64,
-    terms: [AtomicU64; 6],
+    terms: [AtomicU64; 7],
     quota: [AtomicU64; 3],
 }
 

@@ -3,7 +3,6 @@
 //! Each method returns `None` when the attempt does not count, and the caller reads again.
 
 use crate::algorithm::{Charged, Meter, State};
-use crate::clock::Timeline;
 use crate::table::{AtomicCell, Cell, Epoch};
 use crate::{Decision, Outcome};
 
@@ -13,7 +12,7 @@ use crate::{Decision, Outcome};
 pub(super) enum Reading {
     /// From any time before.
     Stale,
-    /// At most [`Timeline::SLACK`] before.
+    /// At most `CLOCK_SLACK` before.
     Loose,
     After,
 }
@@ -66,7 +65,7 @@ impl Site<'_> {
     pub(super) fn deny(&self, meter: &impl Meter, cost: u64) -> Option<Decision> {
         let is_final = match self.reading {
             Reading::Stale => false,
-            Reading::Loose if cost <= meter.limit() => is_denied_for_long(meter, self.state, cost),
+            Reading::Loose if cost <= meter.limit() => meter.denies_for_long(self.state, cost),
             _ => true,
         };
         if is_final { self.leave(denial(meter, self.state, cost)) } else { None }
@@ -107,12 +106,6 @@ impl Site<'_> {
         };
         is_current.then_some(result)
     }
-}
-
-/// Whether a denial would stand at the latest time that a loose reading can mean.
-#[inline(always)]
-pub(super) fn is_denied_for_long(meter: &impl Meter, state: State<'_>, cost: u64) -> bool {
-    meter.charge(State { now: state.now + Timeline::SLACK, ..state }, cost).is_none()
 }
 
 #[inline(always)]

@@ -25,8 +25,7 @@
 
 use std::hint::{black_box, select_unpredictable};
 
-use super::geometry::LANES;
-use super::{Cell, Line, Slot, Table, Window};
+use super::{Cell, Run, Slot, Table, Window};
 use crate::sync::{AtomicU64, Ordering, fence};
 use crate::time::Ticks;
 
@@ -98,7 +97,7 @@ impl Table {
     #[inline(always)]
     pub(crate) fn try_entry(&self, tag: u64, expiry: impl Expiry) -> Option<Entry> {
         let window = self.window(tag);
-        let found = window.search(tag);
+        let found = if window.holds(tag) { self.search(tag) } else { None };
         if let Some((slot, cell)) = found.filter(|(_, cell)| cell.is_live()) {
             return Some(Entry::Live(slot, cell));
         }
@@ -108,9 +107,7 @@ impl Table {
             None => match self.choose(tag, &window, now, expiry) {
                 Ok(free) => self.reserve(free, tag, now)?,
                 // A racing thread may have given the last slot to this very key.
-                Err(wait) => {
-                    return self.window(tag).search(tag).is_none().then_some(Entry::Full(wait));
-                }
+                Err(wait) => return self.search(tag).is_none().then_some(Entry::Full(wait)),
             },
         };
         self.settle(&window, slot, cell, tag).then_some(Entry::New(slot, cell, now))
@@ -130,7 +127,7 @@ impl Table {
         now: Ticks,
         expiry: impl Expiry,
     ) -> Result<Candidate, Ticks> {
-        let (home, _) = self.survey(window.home(), now, expiry);
+        let (home, _) = self.survey(window.home, now, expiry);
         if home.free_at <= now {
             Ok(home)
         } else {
@@ -146,8 +143,9 @@ impl Table {
         now: Ticks,
         expiry: impl Expiry,
     ) -> Result<Candidate, Ticks> {
-        let [(first, first_room), (second, second_room)] =
-            self.window(tag).groups().map(|group| self.survey(group, now, expiry));
+        let Window { groups: [first, second], .. } = self.window(tag);
+        let (first, first_room) = self.survey(first, now, expiry);
+        let (second, second_room) = self.survey(second, now, expiry);
         match (first_room, second_room) {
             (0, 0) => match home_free_at.min(first.free_at).min(second.free_at) {
                 // Every slot is changing hands at this instant, so there is nothing to go by.
@@ -160,17 +158,18 @@ impl Table {
 
     /// The slot that is free first, and how many are free.
     #[inline(always)]
-    fn survey(
+    fn survey<const N: usize>(
         &self,
-        lines: &[(usize, &Line)],
+        (start, lines): Run<'_, N>,
         now: Ticks,
         expiry: impl Expiry,
     ) -> (Candidate, usize) {
         let mut oldest = Candidate { slot: Slot(0), cell: Cell::RESERVED, free_at: Ticks::MAX };
         let (mut room, marks) = (0, &*self.marks);
-        for &(index, line) in lines {
+        for (offset, line) in lines.iter().enumerate() {
             for (lane, cell) in line.cells.iter().enumerate() {
-                let candidate = self.inspect(Slot::new(index, lane), cell.load(), marks, expiry);
+                let candidate =
+                    self.inspect(Slot::new(start + offset, lane), cell.load(), marks, expiry);
                 room += usize::from(candidate.free_at <= now);
                 oldest = oldest.or_older(candidate);
             }
@@ -227,29 +226,29 @@ impl Table {
         // a thread settling the same key elsewhere, and against the sweep of a quota change.
         fence(Ordering::SeqCst);
         // A lone match is `own`, or else `own` has been cancelled and step 3 will fail.
-        window.count_tags(tag) <= 1 || self.settle_among_rivals(own, pending, tag)
+        window.is_alone_at_home(tag) || self.settle_among_rivals(own, pending, tag)
     }
 
     #[cold]
     fn settle_among_rivals(&self, own: Slot, pending: Cell, tag: u64) -> bool {
-        for (index, line) in self.window(tag).lines() {
-            for lane in 0..LANES {
-                let other = Slot::new(index, lane);
-                // A failed CAS reads this slot again. Starting over could leave `own` pending.
-                while other != own
-                    && let Some(cell) = line.read(lane, tag)
-                {
-                    if cell.is_live() || cell.is_pending() && other < own {
-                        self.cell(own).replace(pending, Cell::VACANT);
-                        return false;
-                    }
-                    if !cell.is_pending() || line.cells[lane].replace(cell, Cell::VACANT) {
-                        break;
-                    }
+        let winner = self.window(tag).find_map(|other, line, lane| {
+            // A failed CAS reads this slot again. Starting over could leave `own` pending.
+            while other != own
+                && let Some(cell) = line.read(lane, tag)
+            {
+                if cell.is_live() || cell.is_pending() && other < own {
+                    return Some(other);
+                }
+                if !cell.is_pending() || line.cells[lane].replace(cell, Cell::VACANT) {
+                    break;
                 }
             }
+            None
+        });
+        if winner.is_some() {
+            self.cell(own).replace(pending, Cell::VACANT);
         }
-        true
+        winner.is_none()
     }
 
     /// Empties a live slot if it is free, and returns whether it did.

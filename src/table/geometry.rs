@@ -12,9 +12,6 @@ const SPARE: usize = 8;
 /// Small tables get up to four times the home lines, within the 512 KiB that they may take.
 const MAX_EXTRA_LINES: usize = 7_000;
 
-/// A key's home, and then its two groups.
-pub(super) const WINDOW_LINES: usize = 1 + 2 * GROUP_LINES;
-
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
     home_lines: usize,
@@ -67,21 +64,12 @@ impl Geometry {
 
     /// The first lines of two different groups, from bits that `home` has not used up.
     #[inline(always)]
-    fn groups(&self, tag: u64) -> [usize; 2] {
+    pub(super) fn groups(&self, tag: u64) -> [usize; 2] {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         let pick = |bits: u32, among: usize| ((u64::from(bits) * among as u64) >> 32) as usize;
         let first = pick(tag as u32, self.groups);
         let second = pick((tag.wrapping_mul(GOLDEN_RATIO) >> 32) as u32, self.groups - 1);
         let second = second + usize::from(second >= first);
         [first, second].map(|group| self.home_lines + group * GROUP_LINES)
-    }
-
-    #[inline(always)]
-    pub(super) fn window(&self, tag: u64) -> [usize; WINDOW_LINES] {
-        let groups = self.groups(tag);
-        std::array::from_fn(|index| match index.checked_sub(1) {
-            None => self.home(tag),
-            Some(index) => groups[index / GROUP_LINES] + index % GROUP_LINES,
-        })
     }
 }

@@ -16,11 +16,12 @@ pub(crate) use claim::{Entry, Expiry};
 pub(crate) use geometry::Geometry;
 use geometry::LANES;
 pub(crate) use ring::Ring;
-use window::{Line, Window};
+use window::{Line, Run, Window};
 
+use crate::Error;
+use crate::raw::{self, Block};
 use crate::sync::{AtomicU64, Ordering};
 use crate::time::Ticks;
-use crate::{Error, raw};
 
 /// A slot's place in the table. Of two, the lower is the *earlier*.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,24 +35,19 @@ impl Slot {
 }
 
 pub(crate) struct Table {
-    lines: Box<[Line]>,
+    lines: Block<Line>,
     geometry: Geometry,
     /// For each slot, the time before which it may not change hands. Empty if no word is lowered.
-    marks: Box<[AtomicU64]>,
-    rings: Box<[AtomicU64]>,
+    marks: Block<AtomicU64>,
+    rings: Block<AtomicU64>,
     horizon: CachePadded<AtomicU64>,
 }
 
-/// Writes every element, so that no check meets a page fault.
-pub(crate) fn allocate<T: Default>(length: usize) -> Result<Box<[T]>, Error> {
-    let mut memory = Vec::new();
-    memory.try_reserve_exact(length).map_err(|_| {
+pub(crate) fn allocate<T: Default>(length: usize) -> Result<Block<T>, Error> {
+    Block::new(length).ok_or_else(|| {
         let bytes = length as u128 * size_of::<T>() as u128;
         Error::new(format!("cannot allocate {bytes} bytes for the table; lower the capacity"))
-    })?;
-    raw::advise_huge_pages(memory.spare_capacity_mut());
-    memory.resize_with(length, T::default);
-    Ok(memory.into_boxed_slice())
+    })
 }
 
 impl Table {
@@ -80,22 +76,22 @@ impl Table {
     }
 
     /// The key's live slot.
-    #[inline(always)]
     pub(crate) fn find(&self, tag: u64) -> Option<(Slot, Cell)> {
         match self.at_home(tag) {
             Some((slot, _, cell)) if cell.is_live() => Some((slot, cell)),
-            _ => self.find_elsewhere(tag),
+            _ if self.window(tag).holds(tag) => self.search(tag).filter(|(_, cell)| cell.is_live()),
+            _ => None,
         }
     }
 
     #[inline(never)]
-    fn find_elsewhere(&self, tag: u64) -> Option<(Slot, Cell)> {
-        self.window(tag).search(tag).filter(|(_, cell)| cell.is_live())
+    fn search(&self, tag: u64) -> Option<(Slot, Cell)> {
+        self.window(tag).search(tag)
     }
 
     #[inline(always)]
     fn window(&self, tag: u64) -> Window<'_> {
-        Window::new(&self.lines, self.geometry.window(tag))
+        Window::new(&self.lines, self.geometry.home(tag), self.geometry.groups(tag))
     }
 
     pub(crate) fn slots(&self) -> impl Iterator<Item = Slot> + use<> {

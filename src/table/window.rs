@@ -2,9 +2,8 @@
 
 use std::hint::select_unpredictable;
 
-use super::geometry::{GROUP_LINES, LANES, WINDOW_LINES};
+use super::geometry::{GROUP_LINES, LANES};
 use super::{AtomicCell, Cell, Slot};
-use crate::hint::unlikely;
 use crate::sync::{AtomicU64, Ordering};
 
 #[derive(Default)]
@@ -24,14 +23,17 @@ impl Line {
     /// The lane's cell, if it belongs to `tag`.
     #[inline(always)]
     pub(super) fn read(&self, lane: usize, tag: u64) -> Option<Cell> {
-        if self.has_tag(lane, tag) { self.read_matched(lane, tag) } else { None }
-    }
-
-    #[inline(always)]
-    fn read_matched(&self, lane: usize, tag: u64) -> Option<Cell> {
+        if !self.has_tag(lane, tag) {
+            return None;
+        }
         let cell = self.cells[lane].load();
         // The slot may have changed hands between the tag and the cell.
         self.has_tag(lane, tag).then_some(cell)
+    }
+
+    #[inline(always)]
+    fn holds(&self, tag: u64) -> bool {
+        (0..LANES).any(|lane| self.has_tag(lane, tag))
     }
 
     /// The last lane with `tag`, or else lane 0, without a branch to mispredict.
@@ -44,43 +46,64 @@ impl Line {
     }
 }
 
-/// A key's lines, each with its index in the table.
-pub(super) struct Window<'a>([(usize, &'a Line); WINDOW_LINES]);
+/// Neighbouring lines, and the index of the first.
+pub(super) type Run<'a, const N: usize> = (usize, &'a [Line; N]);
+
+/// The lines where one key may live.
+#[derive(Clone, Copy)]
+pub(super) struct Window<'a> {
+    pub(super) home: Run<'a, 1>,
+    pub(super) groups: [Run<'a, GROUP_LINES>; 2],
+}
 
 impl<'a> Window<'a> {
     #[inline(always)]
-    pub(super) fn new(lines: &'a [Line], indices: [usize; WINDOW_LINES]) -> Self {
-        let mut window = [(indices[0], &lines[indices[0]]); WINDOW_LINES];
-        for (place, index) in window.iter_mut().zip(indices) {
-            *place = (index, &lines[index]);
+    pub(super) fn new(lines: &'a [Line], home: usize, [first, second]: [usize; 2]) -> Self {
+        #[inline(always)]
+        fn run<const N: usize>(lines: &[Line], start: usize) -> Run<'_, N> {
+            (start, lines[start..].first_chunk().expect("a window lies within its table"))
         }
-        Self(window)
+        Self { home: run(lines, home), groups: [run(lines, first), run(lines, second)] }
     }
 
+    /// Calls `visit` with each slot until it returns something.
     #[inline(always)]
-    pub(super) fn lines(&self) -> [(usize, &'a Line); WINDOW_LINES] {
-        self.0
-    }
-
-    #[inline(always)]
-    pub(super) fn home(&self) -> &[(usize, &'a Line)] {
-        &self.0[..1]
-    }
-
-    #[inline(always)]
-    pub(super) fn groups(&self) -> [&[(usize, &'a Line)]; 2] {
-        self.0[1..].split_at(GROUP_LINES).into()
-    }
-
-    #[inline(always)]
-    pub(super) fn count_tags(&self, tag: u64) -> usize {
-        let mut count = 0;
-        for (_, line) in &self.0 {
-            for lane in 0..LANES {
-                count += usize::from(line.has_tag(lane, tag));
+    pub(super) fn find_map<T>(
+        &self,
+        mut visit: impl FnMut(Slot, &'a Line, usize) -> Option<T>,
+    ) -> Option<T> {
+        let [first, second] = self.groups;
+        for (start, lines) in
+            [(self.home.0, &self.home.1[..]), (first.0, first.1), (second.0, second.1)]
+        {
+            for (offset, line) in lines.iter().enumerate() {
+                for lane in 0..LANES {
+                    if let Some(found) = visit(Slot::new(start + offset, lane), line, lane) {
+                        return Some(found);
+                    }
+                }
             }
         }
-        count
+        None
+    }
+
+    /// Whether any slot has the tag, whatever its cell.
+    #[inline(always)]
+    pub(super) fn holds(&self, tag: u64) -> bool {
+        self.home.1[0].holds(tag) || self.a_group_holds(tag)
+    }
+
+    #[inline(always)]
+    fn a_group_holds(&self, tag: u64) -> bool {
+        let [(_, first), (_, second)] = self.groups;
+        first.iter().any(|line| line.holds(tag)) || second.iter().any(|line| line.holds(tag))
+    }
+
+    /// Whether the tag is nowhere but in at most one slot at home.
+    #[inline(always)]
+    pub(super) fn is_alone_at_home(&self, tag: u64) -> bool {
+        let matches = (0..LANES).map(|lane| usize::from(self.home.1[0].has_tag(lane, tag)));
+        matches.sum::<usize>() <= 1 && !self.a_group_holds(tag)
     }
 
     /// The key's live slot; failing that, one where it is pending. A vacant slot keeps its last
@@ -88,21 +111,13 @@ impl<'a> Window<'a> {
     #[inline(always)]
     pub(super) fn search(&self, tag: u64) -> Option<(Slot, Cell)> {
         let mut pending = None;
-        for &(index, line) in &self.0 {
-            for lane in 0..LANES {
-                if !line.has_tag(lane, tag) {
-                    continue;
-                }
-                unlikely();
-                match line.read_matched(lane, tag) {
-                    Some(cell) if cell.is_live() => return Some((Slot::new(index, lane), cell)),
-                    Some(cell) if cell.is_pending() => {
-                        pending = Some((Slot::new(index, lane), cell))
-                    }
-                    _ => {}
-                }
+        let live = self.find_map(|slot, line, lane| {
+            let cell = line.read(lane, tag)?;
+            if cell.is_pending() {
+                pending = Some((slot, cell));
             }
-        }
-        pending
+            cell.is_live().then_some((slot, cell))
+        });
+        live.or(pending)
     }
 }
