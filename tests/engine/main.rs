@@ -15,6 +15,7 @@ mod odds;
 mod properties;
 mod quotas;
 mod races;
+mod racing_operations;
 mod real_inputs;
 mod receipts;
 mod set_up;

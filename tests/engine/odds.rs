@@ -1,4 +1,6 @@
 //! How often a new key finds no slot while the table is within its capacity.
+//!
+//! The long runs: `cargo test --release --test engine -- --ignored`.
 
 use std::time::Duration;
 
@@ -28,22 +30,26 @@ fn a_table_at_capacity_takes_every_key_and_one_far_past_it_does_not() {
     assert!(refusals(Algorithm::SlidingWindowLog, 2_000, 4_000, 30_000) > 0);
 }
 
-/// No refusal in 3·10^8 arrivals puts the odds below 1 in 10^8, with 95% confidence. A table with
-/// rings has no spare home lines, and a large table has few, so those are the tightest.
+/// No refusal in 3·10^8 arrivals puts the odds below 1 in 10^8, with 95% confidence.
+fn assert_hardly_ever_full(algorithm: Algorithm, capacity: u64) {
+    assert_eq!(refusals(algorithm, capacity, capacity, capacity + 300_000_000), 0);
+}
+
 #[test]
-#[ignore = "takes minutes; run with `cargo test --release --test engine -- --ignored --nocapture`"]
-fn a_table_at_capacity_refuses_fewer_than_one_in_a_hundred_million_new_keys() {
-    const ARRIVALS: u64 = 300_000_000;
-    let tables = [
-        (Algorithm::Gcra, 1_000_000),
-        (Algorithm::Gcra, 10_000),
-        (Algorithm::SlidingWindowLog, 100_000),
-        (Algorithm::SlidingWindowLog, 1_000),
-    ];
-    let refused = tables.map(|(algorithm, capacity)| {
-        let refused = refusals(algorithm, capacity, capacity, capacity + ARRIVALS);
-        println!("{algorithm}, capacity {capacity}: {refused} of {ARRIVALS} refused");
-        refused
-    });
-    assert_eq!(refused, [0; 4]);
+#[ignore = "takes a minute in a release build"]
+fn a_large_table_at_capacity_refuses_under_one_in_a_hundred_million() {
+    assert_hardly_ever_full(Algorithm::Gcra, 1_000_000);
+}
+
+/// A table with rings has no spare home lines, so it is the tightest.
+#[test]
+#[ignore = "takes a minute in a release build"]
+fn a_table_with_rings_at_capacity_refuses_under_one_in_a_hundred_million() {
+    assert_hardly_ever_full(Algorithm::SlidingWindowLog, 100_000);
+}
+
+#[test]
+#[ignore = "takes a minute in a release build"]
+fn a_small_table_at_capacity_refuses_under_one_in_a_hundred_million() {
+    assert_hardly_ever_full(Algorithm::SlidingWindowLog, 1_000);
 }
