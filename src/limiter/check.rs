@@ -93,6 +93,10 @@ impl Limiter {
     /// Answers a cost of zero or one too large, which must not give a key a slot.
     #[cold]
     pub(super) fn decide_without_slot(&self, tag: u64, cost: u64) -> Option<Decision> {
+        // A first attempt may have claimed a slot under a larger burst. Only a visit frees it.
+        if cost > 0 && self.shared.table.is_pending(tag) {
+            return None;
+        }
         // A racing quota change may have made room for the cost.
         Some(self.look(tag, cost)).filter(|decision| cost == 0 || !decision.is_allowed())
     }

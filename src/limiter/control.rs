@@ -71,7 +71,9 @@ impl Control {
         let tag = limiter.hasher.hash(&key);
         limiter.visit_if_present(tag, FirstTime::After, |visit| {
             let next = with_meter!(visit.rule, |meter| meter.reset(visit.site.state));
-            limiter.lower(visit, next)
+            // A log is cleared in place. A second pass would also clear the charges that the first
+            // made room for, and a flood could keep that going.
+            if matches!(visit.rule, Rule::Log(_)) { Some(()) } else { limiter.lower(visit, next) }
         });
         if let Some(lockouts) = &limiter.shared.lockouts {
             lockouts.clear(tag, &limiter.shared.timeline);

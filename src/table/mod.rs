@@ -89,6 +89,11 @@ impl Table {
         self.window(tag).search(tag)
     }
 
+    #[cold]
+    pub(crate) fn is_pending(&self, tag: u64) -> bool {
+        self.window(tag).search(tag).is_some_and(|(_, cell)| cell.is_pending())
+    }
+
     #[inline(always)]
     fn window(&self, tag: u64) -> Window<'_> {
         Window::new(&self.lines, self.geometry.home(tag), self.geometry.groups(tag))

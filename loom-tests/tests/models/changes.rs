@@ -4,14 +4,22 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use loom_atomics::fence;
 use ratecell::Outcome::Allowed;
-use ratecell::{Algorithm, Limiter, hooks};
+use ratecell::{Limiter, hooks};
 
 use crate::model::Answer::{self, Decided, Done};
 use crate::model::Model;
-use crate::world::World;
+use crate::world::{KINDS, World, fixed_window};
 
-fn fixed_window(quota: &str) -> World {
-    World::built(quota, |builder| builder.algorithm(Algorithm::FixedWindow).adjustable())
+#[test]
+fn a_quota_change_against_a_charge_in_every_algorithm() {
+    for kind in KINDS {
+        Model::new(move || World::adjustable_with("4/2s", kind).after(|w| w.check("ann")))
+            .thread(&[|w| w.set_quota("2/2s")])
+            .thread(&[|w| w.check("ann"), |w| w.check("ann")])
+            .afterwards(&[|w| w.peek("ann"), |w| w.advance(5), |w| w.peek("ann")])
+            .stale_loads(1)
+            .check();
+    }
 }
 
 #[test]
@@ -19,7 +27,7 @@ fn a_quota_change_against_a_charge() {
     Model::new(|| World::adjustable("4/4s").after(|w| w.check("ann")))
         .thread(&[|w| w.set_quota("3/min")])
         .thread(&[|w| w.check("ann")])
-        .afterwards(&[|w| w.peek("ann"), |w| w.advance(20), |w| w.peek("ann")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.advance(25), |w| w.peek("ann")])
         .check();
 }
 
@@ -29,6 +37,16 @@ fn a_quota_change_against_a_new_key() {
         .thread(&[|w| w.set_quota("3/min")])
         .thread(&[|w| w.check("ann")])
         .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        .check();
+}
+
+/// The first attempt may claim a slot for a cost that the new quota then refuses outright.
+#[test]
+fn a_lower_burst_against_a_new_key() {
+    Model::new(|| World::adjustable("4/4s"))
+        .thread(&[|w| w.set_quota("2/2s")])
+        .thread(&[|w| w.check_n("ann", 3)])
+        .afterwards(&[|w| w.advance(60), World::slots_taken])
         .check();
 }
 
@@ -69,12 +87,14 @@ fn two_quota_changes_against_a_peek() {
 /// The reset may read the first rule's word and the third rule. Its mark must not come from those.
 #[test]
 fn two_quota_changes_against_a_reset() {
-    Model::new(|| fixed_window("9/s").after(|w| [w.set_quota("4/s"), w.check("ann")]))
-        .thread(&[|w| w.set_quota("5/s"), |w| w.set_quota("6/2s")])
-        .thread(&[|w| w.reset("ann")])
-        .afterwards(&[|w| w.peek("ann"), |w| w.advance(2), World::slots_taken])
-        .preemptions(1)
-        .check();
+    Model::new(|| {
+        World::adjustable_with("9/s", fixed_window).after(|w| [w.set_quota("4/s"), w.check("ann")])
+    })
+    .thread(&[|w| w.set_quota("5/s"), |w| w.set_quota("6/1250ms")])
+    .thread(&[|w| w.reset("ann")])
+    .afterwards(&[|w| w.peek("ann"), |w| w.advance(2), World::slots_taken])
+    .preemptions(1)
+    .check();
 }
 
 fn heir(w: &World) -> &Limiter {
@@ -98,20 +118,29 @@ fn hand_over(w: &World) -> Answer {
     Done
 }
 
-/// The racing charge may count twice.
-#[test]
-fn an_heir_inherits_every_charge() {
-    let set_up = || {
-        let mut w = World::adjustable("9/min").after(|w| w.check("ann"));
-        let builder = Limiter::builder(w.limiter.quota(), 3).clock(w.limiter.clock().clone());
-        w.other = Some(hooks::heir_to(&w.limiter, builder).build().unwrap());
-        w
-    };
-    Model::new(set_up)
+fn with_heir(mut w: World) -> World {
+    let builder = Limiter::builder(w.limiter.quota(), 3).clock(w.limiter.clock().clone());
+    w.other = Some(hooks::heir_to(&w.limiter, builder).build().unwrap());
+    w
+}
+
+/// Ann has eight units before the race. Its one charge may count twice, but must count.
+fn hand_over_during_a_charge(set_up: fn() -> World) {
+    Model::new(move || with_heir(set_up()))
         .thread(&[check_and_pass_on])
         .thread(&[hand_over])
         .afterwards(&[|w| heir(w).peek("ann").into()])
         .tolerating(|history| history.afterwards == [Decided(Allowed, 6)])
         .stale_loads(1)
         .check();
+}
+
+#[test]
+fn an_heir_inherits_every_charge() {
+    hand_over_during_a_charge(|| World::adjustable("9/min").after(|w| w.check("ann")));
+}
+
+#[test]
+fn an_heir_inherits_a_new_key() {
+    hand_over_during_a_charge(|| World::adjustable("8/min"));
 }

@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use ratecell::Outcome::{Allowed, Limited};
-use ratecell::{Algorithm, Limits, hooks};
+use ratecell::{Limits, hooks};
 
 use crate::model::Answer::{self, Count, Decided};
 use crate::model::Model;
-use crate::world::{SEED, World};
+use crate::world::{SEED, World, batches};
 
 /// In the order in which they are charged. Tags differ from one build to another.
 static KEYS: LazyLock<[&str; 2]> = LazyLock::new(|| {
@@ -89,12 +89,7 @@ fn a_late_undo_refills_no_bucket() {
 
 #[test]
 fn a_late_undo_refills_no_bucket_of_batches() {
-    undo_after_a_refill(|| {
-        one_unit_each(World::built("1/s", |builder| {
-            let builder = builder.algorithm(Algorithm::TokenBucket);
-            builder.refill_every(Duration::from_secs(1)).adjustable()
-        }))
-    });
+    undo_after_a_refill(|| one_unit_each(World::adjustable_with("1/s", batches)));
 }
 
 /// Answers the delay in seconds.

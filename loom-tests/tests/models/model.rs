@@ -49,6 +49,7 @@ pub struct Model {
     threads: Vec<&'static [Step]>,
     afterwards: &'static [Step],
     is_tolerated: fn(&History) -> bool,
+    is_required: fn(&History) -> bool,
     preemptions: usize,
     stale_loads: usize,
 }
@@ -60,6 +61,7 @@ impl Model {
             threads: vec![],
             afterwards: &[],
             is_tolerated: |_| false,
+            is_required: |_| true,
             preemptions: 2,
             stale_loads: 2,
         }
@@ -83,6 +85,11 @@ impl Model {
     /// Accepts histories that no order gives, for a limit that docs/protocol.md states.
     pub fn tolerating(self, is_tolerated: fn(&History) -> bool) -> Self {
         Self { is_tolerated, ..self }
+    }
+
+    /// For a rule that steps could break even one at a time, so that no order would expose it.
+    pub fn requiring(self, is_required: fn(&History) -> bool) -> Self {
+        Self { is_required, ..self }
     }
 
     /// How often a thread that could go on is stopped for another. The default is 2.
@@ -112,6 +119,7 @@ impl Model {
                 "no order of the steps gives\n  {history:?}\nThey give{}",
                 listed(&serial),
             );
+            assert!((self.is_required)(&history), "the requirement fails in\n  {history:?}");
             left.lock().unwrap().remove(&history);
         });
         let unreached = unreached.lock().unwrap();

@@ -23,6 +23,16 @@ fn a_refund_against_slot_reuse() {
         .check();
 }
 
+/// Between bob's choice of the slot and his CAS, a charge and its refund leave the word as it was.
+#[test]
+fn a_mark_rises_after_a_slot_is_chosen() {
+    Model::new(|| World::adjustable("3/6s").after(|w| w.check("ann")))
+        .thread(&[|w| w.advance(3), |w| w.check("bob")])
+        .thread(&[|w| w.charge("ann", 1), World::refund])
+        .afterwards(&[World::slots_taken])
+        .check();
+}
+
 #[test]
 fn a_reset_against_slot_reuse() {
     Model::new(|| World::adjustable("3/3s").after(|w| w.check_n("ann", 2)))
@@ -56,6 +66,7 @@ fn a_cancelled_wait_against_a_new_one() {
         .thread(&[World::cancel])
         .thread(&[|w| w.queue("ann")])
         .afterwards(&[|w| w.queue("ann")])
+        .requiring(|history| history.threads[1] != history.afterwards)
         .preemptions(3)
         .check();
 }

@@ -1,26 +1,14 @@
-//! The algorithms whose state is a word and a ring.
+//! The algorithms whose state is a word and a ring. Sub-buckets here are a second each.
 
-use ratecell::Algorithm;
 use ratecell::Outcome::Allowed;
 
 use crate::model::Answer::Decided;
-use crate::model::Model;
-use crate::world::World;
-
-fn log(quota: &str) -> World {
-    World::built(quota, |builder| builder.algorithm(Algorithm::SlidingWindowLog).adjustable())
-}
-
-/// Two sub-buckets of a second each.
-fn sub_buckets(quota: &str) -> World {
-    World::built(quota, |builder| {
-        builder.algorithm(Algorithm::SlidingWindowCounter).sub_buckets(2).adjustable()
-    })
-}
+use crate::model::{History, Model};
+use crate::world::{World, log, sub_buckets};
 
 #[test]
 fn log_charges_race() {
-    Model::new(|| log("3/2s").after(|w| w.check("ann")))
+    Model::new(|| World::adjustable_with("3/2s", log).after(|w| w.check("ann")))
         .thread(&[|w| w.check("ann")])
         .thread(&[|w| w.check("ann"), |w| w.check("ann")])
         .afterwards(&[|w| w.peek("ann"), |w| w.advance(2), |w| w.peek("ann")])
@@ -31,7 +19,7 @@ fn log_charges_race() {
 /// date them up to a grain late, so no step here falls exactly on an expiry.
 #[test]
 fn the_log_with_a_stopped_writer() {
-    Model::new(|| log("3/3s").after(|w| [w.check("ann"), w.advance(2)]))
+    Model::new(|| World::adjustable_with("3/3s", log).after(|w| [w.check("ann"), w.advance(2)]))
         .thread(&[|w| w.check("ann")])
         .thread(&[|w| w.check("ann"), |w| w.advance(2), |w| w.check("ann"), |w| w.check("ann")])
         .afterwards(&[|w| w.peek("ann"), |w| w.advance(2), |w| w.peek("ann")])
@@ -40,67 +28,113 @@ fn the_log_with_a_stopped_writer() {
 
 #[test]
 fn a_stopped_log_writer_spares_the_next_key() {
-    Model::new(|| log("2/2s").after(|w| w.check("ann")))
+    Model::new(|| World::adjustable_with("2/2s", log).after(|w| w.check("ann")))
         .thread(&[|w| w.check("ann")])
-        .thread(&[|w| w.advance(3), |w| w.check("bob")])
+        .thread(&[|w| w.advance(3), |w| w.check_n("bob", 2)])
         .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
         .check();
 }
 
 #[test]
 fn a_late_log_reset_spares_the_next_key() {
-    Model::new(|| log("2/2s").after(|w| w.check("ann")))
+    Model::new(|| World::adjustable_with("2/2s", log).after(|w| w.check("ann")))
         .thread(&[|w| w.reset("ann")])
         .thread(&[|w| w.advance(2), |w| w.check("bob")])
         .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob")])
         .check();
 }
 
+/// A check may find the ring half cleared, but the key gets no more than one new budget.
 #[test]
-fn a_log_denial_against_a_turning_ring() {
-    Model::new(|| log("2/2s").after(|w| [w.check("ann"), w.advance(1), w.check("ann")]))
-        .thread(&[|w| w.peek("ann")])
-        .thread(&[|w| w.advance(2), |w| w.check("ann")])
+fn a_log_reset_against_a_flood() {
+    fn gets_one_budget(history: &History) -> bool {
+        let Decided(_, left) = history.afterwards[0] else { return false };
+        history.count(Allowed) + left == 2
+    }
+    Model::new(|| World::adjustable_with("2/2s", log).after(|w| w.check_n("ann", 2)))
+        .thread(&[|w| w.reset("ann")])
+        .thread(&[|w| w.check("ann"), |w| w.check("ann"), |w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann")])
+        .tolerating(gets_one_budget)
         .check();
 }
 
 #[test]
+fn a_log_peek_against_a_turning_ring() {
+    Model::new(|| {
+        World::adjustable_with("2/2s", log)
+            .after(|w| [w.check("ann"), w.advance(1), w.check("ann")])
+    })
+    .thread(&[|w| w.peek("ann")])
+    .thread(&[|w| w.advance(2), |w| w.check("ann")])
+    .check();
+}
+
+/// The word may be from before the other charge, and the ring from after it.
+#[test]
+fn a_log_denial_against_a_turning_ring() {
+    Model::new(|| {
+        World::adjustable_with("2/2s", log).after(|w| [w.check_n("ann", 2), w.advance(2)])
+    })
+    .threads(2, &[|w| w.check("ann")])
+    .afterwards(&[|w| w.peek("ann")])
+    .check();
+}
+
+#[test]
 fn two_charges_open_a_sub_bucket() {
-    Model::new(|| sub_buckets("3/2s").after(|w| [w.check_n("ann", 2), w.advance(1)]))
-        .threads(2, &[|w| w.check("ann")])
-        .afterwards(&[|w| w.peek("ann")])
-        .preemptions(3)
-        .check();
+    Model::new(|| {
+        World::adjustable_with("3/2s", sub_buckets).after(|w| [w.check_n("ann", 2), w.advance(1)])
+    })
+    .threads(2, &[|w| w.check("ann")])
+    .afterwards(&[|w| w.peek("ann")])
+    .preemptions(3)
+    .check();
 }
 
 /// The copy in the ring may be made from a word that a late charge then raises.
 #[test]
 fn a_late_charge_against_the_next_sub_bucket() {
-    Model::new(|| sub_buckets("3/2s").after(|w| w.check("ann")))
+    Model::new(|| World::adjustable_with("3/2s", sub_buckets).after(|w| w.check("ann")))
         .thread(&[|w| w.check("ann")])
         .thread(&[|w| w.advance(1), |w| w.check("ann"), |w| w.check("ann")])
         .afterwards(&[|w| w.peek("ann"), |w| w.advance(2), |w| w.peek("ann")])
         .check();
 }
 
+/// The ring goes round under a denial, which must neither stand nor trip over what it has read.
+#[test]
+fn a_sub_bucket_denial_against_a_turning_ring() {
+    let set_up = |w: &World| [w.check_n("ann", 2), w.advance(1), w.check("ann")];
+    Model::new(move || World::adjustable_with("3/2s", sub_buckets).after(set_up))
+        .thread(&[|w| w.check_n("ann", 3)])
+        .thread(&[|w| w.advance(3), |w| w.check("ann"), |w| w.advance(1), |w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann")])
+        .check();
+}
+
 /// The copy in the ring may be made from a word that the reset then empties.
 #[test]
 fn a_reset_against_the_next_sub_bucket() {
-    Model::new(|| sub_buckets("3/2s").after(|w| [w.check_n("ann", 2), w.advance(1)]))
-        .thread(&[|w| w.reset("ann")])
-        .thread(&[|w| w.check("ann")])
-        .afterwards(&[|w| w.peek("ann")])
-        .preemptions(3)
-        .check();
+    Model::new(|| {
+        World::adjustable_with("3/2s", sub_buckets).after(|w| [w.check_n("ann", 2), w.advance(1)])
+    })
+    .thread(&[|w| w.reset("ann")])
+    .thread(&[|w| w.check("ann")])
+    .afterwards(&[|w| w.peek("ann")])
+    .preemptions(3)
+    .check();
 }
 
 /// A refund at the very end of its sub-bucket can be reported and yet be lost.
 #[test]
 fn a_refund_against_the_next_sub_bucket() {
-    Model::new(|| sub_buckets("3/2s").after(|w| [w.check("ann"), w.charge("ann", 1)]))
-        .thread(&[World::refund])
-        .thread(&[|w| w.advance(1), |w| w.check("ann")])
-        .afterwards(&[|w| w.peek_n("ann", 0)])
-        .tolerating(|history| history.afterwards == [Decided(Allowed, 0)])
-        .check();
+    Model::new(|| {
+        World::adjustable_with("3/2s", sub_buckets).after(|w| [w.check("ann"), w.charge("ann", 1)])
+    })
+    .thread(&[World::refund])
+    .thread(&[|w| w.advance(1), |w| w.check("ann")])
+    .afterwards(&[|w| w.peek_n("ann", 0)])
+    .tolerating(|history| history.afterwards == [Decided(Allowed, 0)])
+    .check();
 }

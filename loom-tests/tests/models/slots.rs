@@ -1,10 +1,11 @@
 //! Charging a cell, giving a key a slot, and reusing one.
 
-use ratecell::Outcome::{Allowed, Limited, TableFull};
+use ratecell::Outcome::{Allowed, Limited, TableFull, Untracked};
+use ratecell::{Quota, WhenFull};
 
 use crate::model::Answer::{Count, Decided};
 use crate::model::Model;
-use crate::world::World;
+use crate::world::{KINDS, World};
 
 #[test]
 fn racing_charges_on_one_key() {
@@ -30,6 +31,7 @@ fn an_old_reading_denies_nothing() {
     Model::new(|| World::new("2/2s").after(|w| [w.check_n("ann", 2), w.advance(2)]))
         .thread(&[|w| w.check_at_start("ann")])
         .thread(&[|w| w.check("ann")])
+        .requiring(|history| history.count(Allowed) == 2)
         .afterwards(&[|w| w.peek("ann")])
         .check();
 }
@@ -39,6 +41,8 @@ fn two_threads_meet_a_new_key() {
     Model::new(|| World::new("1/min"))
         .threads(2, &[|w| w.check("ann")])
         .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        .requiring(|history| history.count(Allowed) == 1 && history.afterwards[1] == Count(1))
+        .preemptions(3)
         .check();
 }
 
@@ -47,6 +51,7 @@ fn three_threads_meet_a_new_key() {
     Model::new(|| World::new("2/min"))
         .threads(3, &[|w| w.check("ann")])
         .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        .requiring(|history| history.count(Allowed) == 2 && history.afterwards[1] == Count(1))
         .check();
 }
 
@@ -62,11 +67,13 @@ fn a_new_key_while_its_home_falls_free() {
 
 #[test]
 fn slot_reuse_against_a_late_charge() {
-    Model::new(|| World::new("1/s").after(|w| w.check("ann")))
-        .thread(&[|w| w.check("ann")])
-        .thread(&[|w| w.advance(1), |w| w.check("bob")])
-        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
-        .check();
+    for kind in KINDS {
+        Model::new(move || World::built("2/2s", kind).after(|w| w.check("ann")))
+            .thread(&[|w| w.check("ann")])
+            .thread(&[|w| w.advance(5), |w| w.check("bob")])
+            .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
+            .check();
+    }
 }
 
 /// The key comes, pays its debt and is forgotten, all during another thread's first sight of it.
@@ -76,7 +83,17 @@ fn a_key_comes_and_goes_during_an_insert() {
         .thread(&[|w| w.check("ann")])
         .thread(&[|w| w.check("ann"), |w| w.advance(1), |w| w.check("bob")])
         .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
-        .stale_loads(4)
+        .stale_loads(3)
+        .check();
+}
+
+/// A ledger makes no first attempt, and so reads the clock after the scan.
+#[test]
+fn a_key_comes_and_goes_during_a_ledger_charge() {
+    Model::new(|| World::adjustable("1/s"))
+        .thread(&[|w| w.charge("ann", 1)])
+        .thread(&[|w| w.check("ann"), |w| w.advance(2), |w| w.check("bob")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
         .check();
 }
 
@@ -95,6 +112,17 @@ fn a_full_window_evicts_nobody_in_debt() {
         .thread(&[|w| w.check("ann")])
         .thread(&[|w| w.check("bob"), |w| w.advance(1), |w| w.check("bob")])
         .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
+        .check();
+}
+
+/// The shared quota is a lone cell, as in a limiter without keys.
+#[test]
+fn keys_without_a_slot_share_one_quota() {
+    let shared = WhenFull::Shared(Quota::per_minute(1));
+    Model::new(move || World::built("9/min", |builder| builder.when_full(shared)).crowded(3))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.check("bob")])
+        .requiring(|history| history.count(Untracked) == 1)
         .check();
 }
 
@@ -141,6 +169,6 @@ fn a_clock_that_steps_back_refills_no_forgotten_key() {
     Model::new(|| World::rewindable("1/s").after(|w| [w.check("ann"), w.advance(1)]))
         .thread(&[|w| w.check("bob")])
         .thread(&[|w| w.rewind(1), |w| w.check("ann")])
-        .tolerating(|history| history.threads[1][1] == Decided(Limited, 0))
+        .requiring(|history| history.threads[1][1] == Decided(Limited, 0))
         .check();
 }

@@ -4,11 +4,37 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use loom_atomics::AtomicBool;
-use ratecell::{Builder, CachedClock, Limiter, ManualClock, Moment, Quota, Receipt, Reservation};
+use ratecell::{
+    Algorithm, Builder, CachedClock, Limiter, ManualClock, Moment, Quota, Receipt, Reservation,
+};
 
 use crate::model::Answer;
 
 pub const SEED: u64 = 1;
+
+/// Each way of filling a word. The other buckets use GCRA's.
+pub const KINDS: [fn(Builder) -> Builder; 6] =
+    [|gcra| gcra, batches, fixed_window, counter, sub_buckets, log];
+
+pub fn batches(builder: Builder) -> Builder {
+    builder.algorithm(Algorithm::TokenBucket).refill_every(Duration::from_secs(1))
+}
+
+pub fn fixed_window(builder: Builder) -> Builder {
+    builder.algorithm(Algorithm::FixedWindow)
+}
+
+fn counter(builder: Builder) -> Builder {
+    builder.algorithm(Algorithm::SlidingWindowCounter)
+}
+
+pub fn sub_buckets(builder: Builder) -> Builder {
+    counter(builder).sub_buckets(2)
+}
+
+pub fn log(builder: Builder) -> Builder {
+    builder.algorithm(Algorithm::SlidingWindowLog)
+}
 
 pub struct World {
     pub limiter: Limiter,
@@ -34,6 +60,10 @@ impl World {
         Self::built(quota, Builder::adjustable)
     }
 
+    pub fn adjustable_with(quota: &str, kind: fn(Builder) -> Builder) -> Self {
+        Self::built(quota, |builder| kind(builder).adjustable())
+    }
+
     /// On a clock that the limiter trusts never to step back, as it does the system's.
     pub fn built(text: &str, settings: impl FnOnce(Builder) -> Builder) -> Self {
         let clock = ManualClock::new();
@@ -42,7 +72,7 @@ impl World {
         Self::over(settings(builder), clock)
     }
 
-    /// On a clock that may step back, so that the table keeps a horizon.
+    /// On a clock that may step back, so that the horizon can deny.
     pub fn rewindable(text: &str) -> Self {
         let clock = ManualClock::new();
         Self::over(Limiter::builder(quota(text), 3).seed(SEED).clock(clock.clone()), clock)
