@@ -1,5 +1,6 @@
 //! Passwords, databases, sockets and TLS.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -125,8 +126,20 @@ async fn tls_checks_the_server_and_can_identify_the_client() {
     assert_refused(Redis::connect(&url("")).await, "certificate");
     assert_refused(Redis::connect(&url(&format!("?ca={at}/ca.key"))).await, "no certificate");
 
+    assert_refused(Redis::connect(&url(&format!("?cert={at}/client.pem"))).await, "go together");
+
+    for name in ["ca.pem", "client.pem", "client.key"] {
+        let path = directory.path().join(name);
+        let as_notepad_saves_it =
+            format!("\u{feff}{}", fs::read_to_string(&path).unwrap().replace('\n', "\r\n"));
+        fs::write(directory.path().join(format!("windows-{name}")), as_notepad_saves_it).unwrap();
+    }
     server.run("CONFIG SET tls-auth-clients yes");
     assert!(Redis::connect(&url(&format!("?ca={at}/ca.pem"))).await.is_err());
     let mutual = url(&format!("?ca={at}/ca.pem&cert={at}/client.pem&key={at}/client.key"));
     assert_eq!(passes_of_three(&mutual, "b").await, 2);
+    assert_eq!(
+        passes_of_three(&mutual.replace(&format!("{at}/"), &format!("{at}/windows-")), "c").await,
+        2
+    );
 }

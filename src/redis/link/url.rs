@@ -9,8 +9,8 @@ use redis::{
     ClientTlsConfig, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
     RedisConnectionInfo, TlsCertificates,
 };
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::Error;
 
@@ -196,16 +196,9 @@ fn options(query: &str, tls: bool, sentinels: bool) -> Result<HashMap<String, St
 }
 
 fn certificates(options: &HashMap<String, String>) -> Result<Option<TlsCertificates>, Error> {
-    let [root_cert, cert, key] = TLS_OPTIONS.map(|name| {
-        let contents = options.get(name).map(std::fs::read).transpose();
-        contents.map_err(|cause| invalid(&format!("cannot read the file given as {name}: {cause}")))
-    });
+    let [root_cert, cert, key] =
+        TLS_OPTIONS.map(|name| options.get(name).map(|path| read_pem(name, path)).transpose());
     let root_cert = root_cert?;
-    if root_cert.as_ref().is_some_and(|pem| CertificateDer::pem_slice_iter(pem).next().is_none()) {
-        return Err(invalid(
-            "the file given as ca has no certificate in PEM form (plain text, no byte order mark)",
-        ));
-    }
     let client_tls = match (cert?, key?) {
         (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
         (None, None) => None,
@@ -213,6 +206,21 @@ fn certificates(options: &HashMap<String, String>) -> Result<Option<TlsCertifica
     };
     let any = root_cert.is_some() || client_tls.is_some();
     Ok(any.then_some(TlsCertificates { client_tls, root_cert }))
+}
+
+/// An empty file of authorities would otherwise show only as every server being untrusted.
+fn read_pem(option: &str, path: &str) -> Result<Vec<u8>, Error> {
+    let text = std::fs::read_to_string(path).map_err(|cause| {
+        invalid(&format!("cannot read the file given as {option} as PEM text: {cause}"))
+    })?;
+    let pem = text.trim_start_matches('\u{feff}').as_bytes();
+    let (holds, what) = match option {
+        "key" => (PrivateKeyDer::from_pem_slice(pem).is_ok(), "private key"),
+        _ => (CertificateDer::from_pem_slice(pem).is_ok(), "certificate"),
+    };
+    holds
+        .then(|| pem.to_vec())
+        .ok_or_else(|| invalid(&format!("the file given as {option} has no {what} in PEM form")))
 }
 
 fn unknown_scheme() -> Error {
@@ -266,7 +274,7 @@ mod tests {
             ("redis://host?hunter2", "its options are"),
             ("redis://:hunter2@host?ca=ca.pem", "with rediss"),
             ("rediss://:hunter2@host?ca=missing.pem", "cannot read"),
-            ("rediss://:hunter2@host?cert=Cargo.toml", "go together"),
+            ("rediss://:hunter2@host?cert=Cargo.toml", "no certificate"),
             ("redis+sentinel://:hunter2@host", "name the primary"),
         ] {
             let message = Target::parse(url).err().expect(url).to_string();
