@@ -1,6 +1,5 @@
 //! Several limits on one request, in one run of the script.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::RedisLimiter;
@@ -8,7 +7,6 @@ use super::keys::Digest;
 use super::limit::Limit;
 use super::link::Call;
 use super::wire::{Operation, Reply};
-use crate::decision::Figures;
 use crate::limiter::joint::{self, MAX_LIMITS};
 use crate::{Decision, Error, Key, Outcome};
 
@@ -100,7 +98,11 @@ impl<const N: usize> RedisLimits<N> {
             }
         }
         check_parts(&mut parts, N).await;
-        combined(&parts)
+        // A limit goes unasked only when another has refused, so its stand-in never shows.
+        let unasked = |limit: &Limit| limit.fallback.blind(limit.rule.limit, Outcome::Untracked);
+        joint::combined(
+            parts.iter().map(|part| part.decision.unwrap_or_else(|| unasked(part.limit))),
+        )
     }
 }
 
@@ -177,24 +179,4 @@ fn check_locally(group: &mut [&mut Part<'_>]) {
     for (part, decision) in group.iter_mut().zip(decisions) {
         part.decision = decision;
     }
-}
-
-fn combined(parts: &[Part<'_>]) -> Decision {
-    let decisions =
-        || parts.iter().enumerate().filter_map(|(index, part)| Some((index, part.decision?)));
-    let severity = |&(index, decision): &(usize, Decision)| {
-        let wait = (!decision.is_allowed())
-            .then(|| decision.retry_after().unwrap_or(std::time::Duration::MAX));
-        let remaining = decision.is_allowed().then(|| Reverse(decision.remaining()));
-        (wait, remaining, Reverse(index))
-    };
-    let limit = parts[0].limit;
-    let (index, worst) = (decisions().max_by_key(severity))
-        .unwrap_or_else(|| (0, limit.fallback.blind(limit.rule.limit, Outcome::Unavailable)));
-    if !worst.is_allowed() {
-        return worst.with_refused_by(index);
-    }
-    let delay = decisions().map(|(_, decision)| decision.delay()).max().unwrap_or_default();
-    let admission = Decision::known(Figures { delay, ..worst.figures() });
-    if worst.is_degraded() { admission.degraded() } else { admission }
 }

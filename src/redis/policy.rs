@@ -17,7 +17,8 @@ use crate::policy::{Client, Mode, Policy, PolicyBuilder, PolicyConfig, Request, 
 impl Redis {
     /// Starts a policy whose limits every process that uses the same `name` shares.
     ///
-    /// `policy` is a [`PolicyConfig`], or a [`PolicyBuilder`] if there is to be an observer.
+    /// `policy` is a [`PolicyConfig`], or a [`PolicyBuilder`] if there is to be an observer. Its clock
+    /// is the connection's.
     pub fn policy(&self, name: &str, policy: impl Into<PolicyBuilder>) -> RedisPolicyBuilder {
         RedisPolicyBuilder {
             redis: self.clone(),
