@@ -20,21 +20,23 @@ use tokio::task::LocalSet;
 
 use self::server::Server;
 
-const ROUNDS: usize = 3;
-const RUN: Duration = Duration::from_millis(400);
+const ROUNDS: usize = 5;
+const RUN: Duration = Duration::from_millis(300);
 const KEYS: u64 = 10_000;
 const BUSY_KEYS: u64 = 16;
 const INCR: &str = "return redis.call('INCR', KEYS[1])";
+/// The commands that a limiter on the server's clock needs, with no arithmetic.
+const BARE: &str = "redis.call('TIME') redis.call('GET', KEYS[1]) redis.call('SET', KEYS[1], '1', 'PX', '1000') return 1";
 
 enum Contender {
-    Incr { connection: MultiplexedConnection, hash: String },
+    Script { connection: MultiplexedConnection, hash: String },
     Limiter(RedisLimiter),
 }
 
 impl Contender {
     async fn call(&self, key: u64) {
         match self {
-            Self::Incr { connection, hash } => {
+            Self::Script { connection, hash } => {
                 let mut command = redis::cmd("EVALSHA");
                 command
                     .arg(hash)
@@ -92,8 +94,13 @@ async fn exact(title: &str, server: &Server, loads: &[u64]) {
     let untimed = redis::AsyncConnectionConfig::new().set_response_timeout(None);
     let mut connection =
         client.get_multiplexed_async_connection_with_config(&untimed).await.unwrap();
-    let hash = redis::Script::new(INCR).load_async(&mut connection).await.unwrap();
-    let mut contenders = vec![("one INCR", Rc::new(Contender::Incr { connection, hash }))];
+    let mut contenders = Vec::new();
+    for (name, source) in [("a script of one INCR", INCR), ("a script of TIME, GET and SET", BARE)]
+    {
+        let hash = redis::Script::new(source).load_async(&mut connection).await.unwrap();
+        contenders
+            .push((name, Rc::new(Contender::Script { connection: connection.clone(), hash })));
+    }
     for &algorithm in Algorithm::ALL {
         let limiter = redis.limiter(algorithm.name(), Quota::per_second(100)).algorithm(algorithm);
         contenders.push((algorithm.name(), Rc::new(Contender::Limiter(limiter.build().unwrap()))));
@@ -200,7 +207,7 @@ fn main() {
     let runtime: Runtime = Builder::new_current_thread().enable_all().build().unwrap();
     LocalSet::new().block_on(&runtime, async {
         if wants("server") {
-            exact("One server", &Server::start(), &[1, 16, 256]).await;
+            exact("One server", &Server::start(), &[1, 32, 256]).await;
         }
         if wants("cluster") {
             exact("A cluster node", &cluster_of_one(), &[256]).await;
