@@ -1,10 +1,11 @@
 //! The layer alone, beside `tower_governor`, around a service that does nothing.
 //!
-//! `cargo bench --bench layer --features axum`
+//! `cargo bench --bench layer --features axum [-- PART_OF_A_WORKLOADS_NAME]`
 //!
-//! A round trip builds a request, calls the service and drops the response. The bare service's
-//! time is shown, and is not subtracted from the others. Contenders take turns in short rounds, so
-//! that a disturbance falls on all of them, and the medians are reported.
+//! A round trip builds a request, calls the service and drops the response. Speeds are multiples of
+//! tower_governor's: *whole* for the round trip, and *net* for what a layer adds to the bare service.
+//! Contenders take turns in short rounds, so that a disturbance falls on all of them. Each time is a
+//! median over the rounds, and each speed is the median of the ratios within a round.
 
 use std::convert::Infallible;
 use std::hint::black_box;
@@ -17,15 +18,17 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use axum::extract::ConnectInfo;
 use http::{Request, Response, StatusCode};
-use ratecell::http::{Backend, Fields, RateLimitLayer, Reset};
+use ratecell::http::{Fields, RateLimitBuilder, RateLimitLayer, Reset};
 use ratecell::policy::{Limit, Policy, PolicyConfig, Rule, Tier};
 use ratecell::{Limiter, Quota};
 use tower::{Layer, Service, service_fn};
 use tower_governor::GovernorLayer;
 use tower_governor::governor::GovernorConfigBuilder;
 
-const ROUNDS: usize = 15;
-const REQUESTS: u32 = 50_000;
+const ROUNDS: u32 = 101;
+const REQUESTS: u32 = 10_000;
+/// Unmeasured rounds, which meet every client and drain the refused ones.
+const WARM_UP: u32 = 10;
 
 struct Workload {
     name: &'static str,
@@ -80,7 +83,7 @@ where
     })
 }
 
-fn contenders(workload: &Workload) -> [(&'static str, Round); 5] {
+fn contenders(workload: &Workload) -> [(&'static str, Round); 6] {
     let inner = service_fn(|request: Request<Body>| {
         black_box(&request);
         std::future::ready(Ok::<_, Infallible>(Response::new(Body::empty())))
@@ -90,33 +93,37 @@ fn contenders(workload: &Workload) -> [(&'static str, Round); 5] {
         governor.period(workload.interval).burst_size(workload.burst).use_headers().finish();
 
     let quota = Quota::new(1, workload.interval).burst(workload.burst.into());
-    let limiter = || Limiter::new(quota, workload.clients as usize).unwrap().into();
+    let over_limiter =
+        || RateLimitLayer::builder(Limiter::new(quota, workload.clients as usize).unwrap());
     let policy = PolicyConfig::new()
         .capacity(workload.clients as usize)
         .tier(Tier::new("free").limit(Limit::new(quota)))
         .rule(Rule::new("/health").exempt())
         .rule(Rule::new("/export/**").cost(5));
-    let ratecell = |backend: Backend, fields| {
-        rounds_of(RateLimitLayer::builder(backend).fields(fields).build().unwrap().layer(inner))
-    };
+    let ratecell = |builder: RateLimitBuilder| rounds_of(builder.build().unwrap().layer(inner));
+    // tower_governor sends X-RateLimit-Limit and -Remaining, and tells the handler nothing.
+    let same_fields = || over_limiter().fields(Fields::none().x_ratelimit(Reset::Omitted));
     [
         ("bare service", rounds_of(inner)),
         ("tower_governor", rounds_of(GovernorLayer::new(governor.unwrap()).layer(inner))),
-        // X-RateLimit-Limit and -Remaining, which are all that tower_governor sends.
-        ("ratecell, same fields", ratecell(limiter(), Fields::none().x_ratelimit(Reset::Omitted))),
-        ("ratecell, default fields", ratecell(limiter(), Fields::default())),
-        ("ratecell, policy", ratecell(Policy::new(policy).unwrap().into(), Fields::default())),
+        ("same fields, no decision", ratecell(same_fields().hide_decision())),
+        ("same fields", ratecell(same_fields())),
+        ("default fields", ratecell(over_limiter())),
+        ("default fields, policy", ratecell(RateLimitLayer::builder(Policy::new(policy).unwrap()))),
     ]
 }
 
 /// Nanoseconds for each request on each thread, and whether all had the workload's status.
 fn time(round: &Round, workload: &Workload, threads: u32, number: u32) -> (f64, bool) {
+    let cores = core_affinity::get_core_ids().unwrap_or_default();
     let start = Barrier::new(threads as usize);
     std::thread::scope(|scope| {
         let run = |thread| {
+            // Cores differ in speed from moment to moment, so all contenders get the same ones.
+            cores.get(thread as usize).copied().map(core_affinity::set_for_current);
             start.wait();
             let began = Instant::now();
-            let as_expected = round(workload, (number * threads + thread) * (REQUESTS + 499));
+            let as_expected = round(workload, (number * threads + thread) * REQUESTS);
             (began.elapsed().as_nanos() as f64 / f64::from(REQUESTS), as_expected == REQUESTS)
         };
         let running: Vec<_> = (0..threads).map(|thread| scope.spawn(move || run(thread))).collect();
@@ -130,31 +137,42 @@ fn main() {
     if !std::env::args().any(|argument| argument == "--bench") {
         return;
     }
-    for workload in &WORKLOADS {
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    for workload in WORKLOADS.iter().filter(|it| it.name.contains(filter.as_deref().unwrap_or("")))
+    {
         for threads in [1, 2] {
             let contenders = contenders(workload);
             let mut times = contenders.each_ref().map(|_| Vec::new());
-            // Three rounds unmeasured, which meet every client and drain the refused ones.
-            for number in 0..3 + ROUNDS as u32 {
+            for number in 0..WARM_UP + ROUNDS {
                 for (index, (name, round)) in contenders.iter().enumerate() {
                     let (nanos, as_expected) = time(round, workload, threads, number);
-                    if number >= 3 {
+                    if number >= WARM_UP {
                         assert!(as_expected || index == 0, "{name} gave another status");
                         times[index].push(nanos);
                     }
                 }
             }
-            let medians = times.map(|mut times| {
-                times.sort_by(f64::total_cmp);
-                times[ROUNDS / 2]
-            });
-            println!("{}, {threads} thread(s)", workload.name);
-            for ((name, _), nanos) in contenders.iter().zip(medians) {
+            println!(
+                "{}, {threads} thread(s); bare service {:.0} ns",
+                workload.name,
+                median(times[0].clone())
+            );
+            for ((name, _), own) in contenders.iter().zip(&times).skip(1) {
+                let rounds = || times[0].iter().zip(&times[1]).zip(own);
+                let whole = median(rounds().map(|((_, theirs), own)| theirs / own).collect());
+                let net = median(
+                    rounds().map(|((bare, theirs), own)| (theirs - bare) / (own - bare)).collect(),
+                );
                 println!(
-                    "  {name:<26}{nanos:>6.0} ns  {:>5.2}x tower_governor",
-                    medians[1] / nanos
+                    "  {name:<26}{:>6.0} ns  {whole:>5.2}x whole  {net:>5.2}x net",
+                    median(own.clone())
                 );
             }
         }
     }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }

@@ -27,14 +27,14 @@ pub(crate) trait Remote: Send + Sync + 'static {
     fn judge<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Judgement>;
 }
 
-#[allow(dead_code, reason = "the seam for a shared store")]
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 #[allow(clippy::large_enum_variant, reason = "lives only from one await to the next line")]
 pub(crate) enum Judgement {
     Single { quota: Quota, decision: Decision },
     Policy(Verdict),
 }
 
-#[allow(dead_code, reason = "the seam for a shared store")]
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 impl Backend {
     /// `clock` times leaky-bucket delays and dates `X-RateLimit-Reset`.
     pub(crate) fn remote_limiter(remote: impl Remote, clock: Clock) -> Self {

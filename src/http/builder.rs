@@ -6,13 +6,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
-use http::request::Parts;
 use http::{Method, Response};
 
 use super::backend::Judge;
 use super::gate::Gate;
 use super::identity::{Identifier, KeySource, header_name};
-use super::{Backend, ClientKey, Fields, RateLimitLayer, Refusal, TrustedProxies};
+use super::{Backend, ClientKey, Fields, Head, RateLimitLayer, Refusal, TrustedProxies};
 use crate::Error;
 use crate::observe::Observer;
 use crate::policy::validate::check_name;
@@ -53,6 +52,7 @@ impl RateLimitBuilder {
             tier: None,
             cost: None,
             editor: None,
+            shares_decision: true,
             shares_verdict: false,
             observer: None,
         };
@@ -71,7 +71,7 @@ impl RateLimitBuilder {
     /// For a proxy on a Unix socket, return a fixed address and trust it.
     pub fn peer_address(
         mut self,
-        peer: impl Fn(&Parts) -> Option<IpAddr> + Send + Sync + 'static,
+        peer: impl Fn(&Head<'_>) -> Option<IpAddr> + Send + Sync + 'static,
     ) -> Self {
         self.gate.identifier.peer = Some(Box::new(peer));
         self
@@ -110,9 +110,9 @@ impl RateLimitBuilder {
     /// Keys on what `key` returns, and on the address if that is `None`.
     pub fn key_by<K: Into<ClientKey>>(
         mut self,
-        key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+        key: impl Fn(&Head<'_>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        let key = Box::new(move |request: &Parts| key(request).map(Into::into));
+        let key = Box::new(move |request: &Head<'_>| key(request).map(Into::into));
         self.gate.identifier.source = KeySource::Custom(key);
         self
     }
@@ -121,21 +121,27 @@ impl RateLimitBuilder {
     /// does.
     pub fn tier_by<T: Into<Cow<'static, str>>>(
         mut self,
-        tier: impl Fn(&Parts) -> Option<T> + Send + Sync + 'static,
+        tier: impl Fn(&Head<'_>) -> Option<T> + Send + Sync + 'static,
     ) -> Self {
         self.gate.tier = Some(Box::new(move |request| tier(request).map(Into::into)));
         self.needs_policy("tier_by")
     }
 
     /// Sets a request's cost. `None` leaves it to the policy's rules, or at 1.
-    pub fn cost_by(mut self, cost: impl Fn(&Parts) -> Option<u64> + Send + Sync + 'static) -> Self {
+    pub fn cost_by(
+        mut self,
+        cost: impl Fn(&Head<'_>) -> Option<u64> + Send + Sync + 'static,
+    ) -> Self {
         self.gate.cost = Some(Box::new(cost));
         self
     }
 
     /// Lets matching requests through uncharged. Each call adds an exemption. A policy's deny list
     /// still applies.
-    pub fn exempt_if(mut self, exempts: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+    pub fn exempt_if(
+        mut self,
+        exempts: impl Fn(&Head<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
         self.gate.exemptions.push(Box::new(exempts));
         self
     }
@@ -180,8 +186,15 @@ impl RateLimitBuilder {
         self
     }
 
+    /// Leaves the [`Decision`](crate::Decision) out of the request's extensions, which saves an
+    /// allocation if no handler reads it.
+    pub fn hide_decision(mut self) -> Self {
+        self.gate.shares_decision = false;
+        self
+    }
+
     /// Puts a policy's whole [`Verdict`](crate::policy::Verdict), with its tier and rule, in the
-    /// request's extensions beside the decision.
+    /// request's extensions.
     pub fn share_verdict(mut self) -> Self {
         self.gate.shares_verdict = true;
         self.needs_policy("share_verdict")

@@ -1,10 +1,11 @@
 //! The response fields that tell a client where it stands.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use http::header::Entry;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::digits::{MAX_INTEGER, number, recurring_number};
 use crate::policy::LimitVerdict;
 use crate::{Clock, Decision, Quota};
 
@@ -16,9 +17,6 @@ const RESET_06: HeaderName = HeaderName::from_static("ratelimit-reset");
 const X_LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const X_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
 const X_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
-
-/// A structured field's integer has at most 15 digits (RFC 9651).
-const MAX_INTEGER: u64 = 999_999_999_999_999;
 
 /// Which rate-limit fields responses carry. A refusal has `Retry-After` in any case.
 ///
@@ -98,36 +96,6 @@ impl Fields {
         .into_iter()
         .filter_map(|(name, sent)| sent.then_some(name))
     }
-
-    /// `binding` is the decision that stands for the request, and `limits` are all that it met.
-    #[inline]
-    pub(super) fn stamp<'a>(
-        self,
-        binding: &Decision,
-        retry_after: Option<Duration>,
-        limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
-        clock: &Clock,
-    ) -> Stamp {
-        let until_full = || binding.reset_after().max(retry_after.unwrap_or_default());
-        let enforced = limits.filter(LimitVerdict::is_enforced);
-        Stamp {
-            lists: self.draft_10.then(|| {
-                [list(enforced.clone(), policy_parameters), list(enforced, state_parameters)]
-            }),
-            limit: binding.limit(),
-            remaining: binding.remaining(),
-            // Revision 06 wants Reset and Retry-After to name the same moment.
-            reset_06: self.draft_06.then(|| seconds_up(retry_after.unwrap_or_else(until_full))),
-            has_x: self.x_ratelimit.is_some(),
-            x_reset: match self.x_ratelimit {
-                Some(Reset::UnixTime) => {
-                    Some(seconds_up(clock.unix_time().saturating_add(until_full())))
-                }
-                Some(Reset::Seconds) => Some(seconds_up(until_full())),
-                Some(Reset::Omitted) | None => None,
-            },
-        }
-    }
 }
 
 /// The fields of one response. It borrows nothing, so a slow handler keeps no old policy alive.
@@ -143,55 +111,72 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
+    /// `binding` is the decision that stands for the request, and `limits` are all that it met.
+    #[inline(always)]
+    pub(super) fn fill<'a>(
+        &mut self,
+        fields: Fields,
+        binding: &Decision,
+        retry_after: Option<Duration>,
+        limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
+        clock: &Clock,
+    ) {
+        let until_full = || binding.reset_after().max(retry_after.unwrap_or_default());
+        if fields.draft_10 {
+            let enforced = limits.filter(LimitVerdict::is_enforced);
+            self.lists =
+                Some([list(enforced.clone(), policy_parameters), list(enforced, state_parameters)]);
+        }
+        (self.limit, self.remaining) = (binding.limit(), binding.remaining());
+        // Revision 06 wants Reset and Retry-After to name the same moment.
+        self.reset_06 = fields.draft_06.then(|| seconds_up(retry_after.unwrap_or_else(until_full)));
+        self.has_x = fields.x_ratelimit.is_some();
+        self.x_reset = match fields.x_ratelimit {
+            Some(Reset::UnixTime) => {
+                Some(seconds_up(clock.unix_time().saturating_add(until_full())))
+            }
+            Some(Reset::Seconds) => Some(seconds_up(until_full())),
+            Some(Reset::Omitted) | None => None,
+        };
+    }
+
     #[inline]
-    pub(super) fn write(self, headers: &mut HeaderMap) {
-        if let Some([policy, state]) = self.lists {
+    pub(super) fn write(&mut self, headers: &mut HeaderMap) {
+        if let Some([policy, state]) = self.lists.take() {
             headers.append(POLICY, policy);
             headers.append(RATELIMIT, state);
         }
-        let figures = (self.limit, self.remaining);
         if self.has_x {
-            write_figures(headers, [X_LIMIT, X_REMAINING, X_RESET], figures, self.x_reset);
+            self.write_figures::<true>(headers, self.x_reset);
         }
         if self.reset_06.is_some() {
-            write_figures(headers, [LIMIT_06, REMAINING_06, RESET_06], figures, self.reset_06);
+            self.write_figures::<false>(headers, self.reset_06);
         }
     }
-}
 
-/// These fields hold one limit, so of several layers the one with the least left is shown.
-#[inline]
-fn write_figures(
-    headers: &mut HeaderMap,
-    [limit_name, remaining_name, reset_name]: [HeaderName; 3],
-    (limit, remaining): (u64, u64),
-    reset: Option<u64>,
-) {
-    match headers.entry(remaining_name) {
-        Entry::Vacant(entry) => _ = entry.insert(number(remaining)),
-        Entry::Occupied(mut entry) => {
-            let inner = entry.get().to_str().ok().and_then(|text| text.parse::<u64>().ok());
-            if inner.is_some_and(|inner| inner <= remaining) {
+    /// These fields hold one limit, so of several layers the one with the least left is shown.
+    #[inline(always)]
+    fn write_figures<const X: bool>(&self, headers: &mut HeaderMap, reset: Option<u64>) {
+        let remaining_name = || if X { X_REMAINING } else { REMAINING_06 };
+        let reset_name = || if X { X_RESET } else { RESET_06 };
+        if let Some(inner) = headers.insert(remaining_name(), number(self.remaining)) {
+            let left = inner.to_str().ok().and_then(|text| text.parse::<u64>().ok());
+            if left.is_some_and(|left| left <= self.remaining) {
+                headers.insert(remaining_name(), inner);
                 return;
             }
-            entry.insert(number(remaining));
-            headers.remove(&reset_name);
+            headers.remove(reset_name());
         }
-    }
-    headers.insert(limit_name, number(limit));
-    if let Some(reset) = reset {
-        headers.insert(reset_name, number(reset));
+        headers.insert(if X { X_LIMIT } else { LIMIT_06 }, recurring_number(self.limit));
+        if let Some(reset) = reset {
+            headers.insert(reset_name(), number(reset));
+        }
     }
 }
 
 /// Rounded up, so that a client that waits this long is never early.
 pub(super) fn seconds_up(duration: Duration) -> u64 {
     duration.as_secs().saturating_add(u64::from(duration.subsec_nanos() > 0))
-}
-
-#[inline]
-pub(super) fn number(value: u64) -> HeaderValue {
-    value.min(MAX_INTEGER).into()
 }
 
 type Parameters = [(&'static str, u64); 2];
@@ -202,7 +187,7 @@ fn policy_parameters(limit: &LimitVerdict<'_>) -> Parameters {
 }
 
 fn state_parameters(limit: &LimitVerdict<'_>) -> Parameters {
-    let decision = limit.decision();
+    let decision = limit.decision;
     [(";r=", decision.remaining()), (";t=", seconds_up(decision.next_unit_after()))]
 }
 
@@ -223,20 +208,34 @@ fn list<'a>(
     limits: impl Iterator<Item = LimitVerdict<'a>>,
     parameters: impl Fn(&LimitVerdict<'_>) -> Parameters,
 ) -> HeaderValue {
-    let mut text = Vec::with_capacity(64);
+    thread_local! {
+        static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    }
+    let mut text = SCRATCH.take();
+    text.clear();
     for limit in limits {
-        text.extend_from_slice(if text.is_empty() { b"\"" } else { b", \"" });
-        for byte in limit.name().bytes() {
-            if matches!(byte, b'"' | b'\\') {
-                text.push(b'\\');
-            }
-            text.push(byte);
+        if !text.is_empty() {
+            text.extend_from_slice(b", ");
         }
-        text.push(b'"');
+        push_quoted(&mut text, limit.name());
         for (key, value) in parameters(&limit) {
             text.extend_from_slice(key.as_bytes());
             text.extend_from_slice(itoa::Buffer::new().format(value.min(MAX_INTEGER)).as_bytes());
         }
     }
-    HeaderValue::from_bytes(&text).expect("names were checked to be printable ASCII")
+    let value = HeaderValue::from_bytes(&text).expect("names were checked to be printable ASCII");
+    SCRATCH.set(text);
+    value
+}
+
+/// For printable ASCII, which names are, structured fields and JSON quote alike.
+pub(super) fn push_quoted(text: &mut Vec<u8>, name: &str) {
+    text.push(b'"');
+    for byte in name.bytes() {
+        if matches!(byte, b'"' | b'\\') {
+            text.push(b'\\');
+        }
+        text.push(byte);
+    }
+    text.push(b'"');
 }

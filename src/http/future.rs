@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::request::Parts;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
@@ -13,6 +12,9 @@ use tower_service::Service;
 use super::fields::Stamp;
 use super::gate::{Action, Gate};
 use super::{BoxFuture, ResponseBody};
+
+/// Gives back the request, less its body, with what is to be done.
+type Wait = BoxFuture<'static, (Request<()>, Action, Stamp)>;
 
 pin_project! {
     /// The response of a [`RateLimit`](super::RateLimit) service.
@@ -29,9 +31,9 @@ pin_project! {
     #[project = StateProjection]
     enum State<F, S, In> {
         Passed { #[pin] response: F, stamp: Stamp },
-        Refused { response: Response<Vec<u8>> },
+        Refused { response: Box<Response<Vec<u8>>> },
         // Waiting for a shared store or a leaky bucket. Boxed, to keep the usual future small.
-        Held { wait: BoxFuture<'static, (Parts, Action)>, call: Option<Box<(S, In)>> },
+        Held { wait: Wait, call: Option<Box<(S, In)>> },
     }
 }
 
@@ -42,46 +44,40 @@ impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
     }
 
     #[inline]
-    pub(super) fn refused(response: Response<Vec<u8>>) -> Self {
+    pub(super) fn refused(response: Box<Response<Vec<u8>>>) -> Self {
         Self { state: State::Refused { response } }
     }
 
     /// `action` is `None` if the backend has yet to be asked.
+    #[inline(never)]
     pub(super) fn held(
         gate: Arc<Gate>,
         action: Option<Action>,
-        head: Parts,
-        body: In,
+        stamp: Stamp,
+        request: Request<In>,
         service: S,
     ) -> Self {
-        let (wait, call) = (wait(gate, action, head), Some(Box::new((service, body))));
-        Self { state: State::Held { wait, call } }
+        let (head, body) = request.into_parts();
+        let wait = wait(gate, action, stamp, Request::from_parts(head, ()));
+        Self { state: State::Held { wait, call: Some(Box::new((service, body))) } }
     }
 }
 
 fn wait(
     gate: Arc<Gate>,
     action: Option<Action>,
-    mut head: Parts,
-) -> BoxFuture<'static, (Parts, Action)> {
-    let sleep = |gate: &Gate, action: &Action| match action {
-        Action::Pass { delay, .. } if !delay.is_zero() => Some(gate.backend.clock.sleep(*delay)),
-        _ => None,
-    };
-    // A delay runs from the decision, not from the first poll.
-    let decided = action.map(|action| (sleep(&gate, &action), action));
+    mut stamp: Stamp,
+    mut request: Request<()>,
+) -> Wait {
     Box::pin(async move {
-        let (sleep, action) = match decided {
-            Some(decided) => decided,
-            None => {
-                let action = gate.decide_remotely(&mut head).await;
-                (sleep(&gate, &action), action)
-            }
+        let mut action = match action {
+            Some(action) => action,
+            None => gate.decide_remotely(&mut request, &mut stamp).await,
         };
-        if let Some(sleep) = sleep {
+        if let Action::Hold(sleep) = &mut action {
             sleep.await;
         }
-        (head, action)
+        (request, action, stamp)
     })
 }
 
@@ -97,22 +93,23 @@ where
         loop {
             let next = match state.as_mut().project() {
                 StateProjection::Passed { response, stamp } => {
-                    let mut response = ready!(response.poll(cx))?;
-                    std::mem::take(stamp).write(response.headers_mut());
-                    return Poll::Ready(Ok(response.map(ResponseBody::inner)));
+                    let mut polled = response.poll(cx).map_ok(|it| it.map(ResponseBody::inner));
+                    if let Poll::Ready(Ok(response)) = &mut polled {
+                        stamp.write(response.headers_mut());
+                    }
+                    return polled;
                 }
                 StateProjection::Refused { response } => {
-                    return Poll::Ready(Ok(std::mem::take(response).map(ResponseBody::refusal)));
+                    return Poll::Ready(Ok(
+                        std::mem::take(&mut **response).map(ResponseBody::refusal)
+                    ));
                 }
                 StateProjection::Held { wait, call } => match ready!(wait.as_mut().poll(cx)) {
-                    (head, Action::Pass { stamp, .. }) => {
+                    (request, Action::Pass | Action::Hold(_), stamp) => {
                         let (mut service, body) = *call.take().expect("a wait ends once");
-                        State::Passed {
-                            response: service.call(Request::from_parts(head, body)),
-                            stamp,
-                        }
+                        State::Passed { response: service.call(request.map(|()| body)), stamp }
                     }
-                    (_, Action::Refuse(response)) => State::Refused { response },
+                    (_, Action::Refuse(response), _) => State::Refused { response },
                 },
             };
             state.set(next);

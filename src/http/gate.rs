@@ -1,20 +1,23 @@
-//! From a request's head to what the layer does with it. Nothing here knows the inner service.
+//! From a request to what the layer does with it. Nothing here knows the inner service.
+//!
+//! Requests, decisions and stamps are large, and moving them about took two fifths of the layer's
+//! time. So they stay where they are and are passed by reference.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use http::Response;
-use http::request::Parts;
 
 use super::backend::{Backend, Judge, Judgement};
 use super::fields::Stamp;
 use super::identity::{Hook, Identifier, Who};
 use super::refusal::Editor;
-use super::{Cause, Fields, Refusal};
+use super::{Cause, Fields, Head, Refusal};
+use crate::clock::Sleep;
 use crate::limiter::joint::MAX_LIMITS;
 use crate::observe::{Counter, Observer};
-use crate::policy::{LimitVerdict, Request, Verdict};
+use crate::policy::{Client, LimitVerdict, Request, Verdict};
 use crate::{Decision, Quota};
 
 /// Everything that the clones of one layer share.
@@ -28,13 +31,17 @@ pub(super) struct Gate {
     pub(super) tier: Option<Hook<Option<Cow<'static, str>>>>,
     pub(super) cost: Option<Hook<Option<u64>>>,
     pub(super) editor: Option<Editor>,
+    pub(super) shares_decision: bool,
     pub(super) shares_verdict: bool,
     pub(super) observer: Option<(Observer, Counter)>,
 }
 
+/// Boxed, so that it is returned in registers.
 pub(super) enum Action {
-    Pass { stamp: Stamp, delay: Duration },
-    Refuse(Response<Vec<u8>>),
+    Pass,
+    /// Pass once a leaky bucket's delay is over.
+    Hold(Box<Sleep>),
+    Refuse(Box<Response<Vec<u8>>>),
 }
 
 /// What the hooks say about a request.
@@ -48,66 +55,73 @@ struct Question<'a> {
 }
 
 impl Gate {
-    /// `None` if the backend must be [awaited](Self::decide_remotely).
+    /// Fills `stamp` if the request passes a limit. `None` if the backend must be
+    /// [awaited](Self::decide_remotely).
     #[inline]
-    pub(super) fn decide(&self, head: &mut Parts) -> Option<Action> {
+    pub(super) fn decide<B>(
+        &self,
+        request: &mut http::Request<B>,
+        stamp: &mut Stamp,
+    ) -> Option<Action> {
+        let head = &Head::from(&*request);
         Some(match &self.backend.judge {
-            Judge::Limiter(_) if self.is_exempt(head) => Action::unchecked(),
-            Judge::Limiter(limiter) => {
-                let decision = self.identifier.who(head).map(|who| {
-                    let decision =
-                        limiter.check_n(self.identifier.client(&who), self.cost(head).unwrap_or(1));
-                    self.observe(&who, &decision);
-                    decision
-                });
-                match decision {
-                    Ok(decision) => self.on_decision(head, limiter.quota(), decision),
-                    Err(cause) => self.refuse_outright(head, cause),
+            Judge::Limiter(_) if self.is_exempt(head) => Action::Pass,
+            Judge::Limiter(limiter) => match &self.identifier.who(head) {
+                Ok(who) => {
+                    let client = &self.identifier.client(who);
+                    let decision = &limiter.check_n(client, self.cost(head).unwrap_or(1));
+                    self.observe(client, decision);
+                    self.on_decision(request, || limiter.quota(), decision, stamp)
                 }
-            }
-            Judge::Policy(policy) => {
-                match self
-                    .question(head)
-                    .map(|question| policy.check(self.request(&question, head)))
-                {
-                    Ok(verdict) => self.on_verdict(head, &verdict),
-                    Err(cause) => self.refuse_outright(head, cause),
+                Err(cause) => self.refuse_outright(head, *cause),
+            },
+            Judge::Policy(policy) => match &self.question(head) {
+                Ok(question) => {
+                    let verdict = &policy.check(self.ask(question, head));
+                    self.on_verdict(request, verdict, stamp)
                 }
-            }
+                Err(cause) => self.refuse_outright(head, *cause),
+            },
             Judge::Remote(_) => return None,
         })
     }
 
-    pub(super) async fn decide_remotely(&self, head: &mut Parts) -> Action {
+    pub(super) async fn decide_remotely(
+        &self,
+        request: &mut http::Request<()>,
+        stamp: &mut Stamp,
+    ) -> Action {
         let Judge::Remote(remote) = &self.backend.judge else {
             unreachable!("`decide` answers for every other backend");
         };
+        let head = &Head::from(&*request);
         let question = match self.question(head) {
-            Ok(question) if question.exempt && !self.backend.is_policy => {
-                return Action::unchecked();
-            }
+            Ok(question) if question.exempt && !self.backend.is_policy => return Action::Pass,
             Ok(question) => question,
             Err(cause) => return self.refuse_outright(head, cause),
         };
-        let judgement = remote.judge(self.request(&question, head)).await;
-        match judgement {
+        let judgement = remote.judge(self.ask(&question, head)).await;
+        match &judgement {
             Judgement::Single { quota, decision } => {
-                self.observe(&question.who, &decision);
-                self.on_decision(head, quota, decision)
+                self.observe(&self.identifier.client(&question.who), decision);
+                self.on_decision(request, || *quota, decision, stamp)
             }
-            Judgement::Policy(verdict) => self.on_verdict(head, &verdict),
+            Judgement::Policy(verdict) => self.on_verdict(request, verdict, stamp),
         }
     }
 
-    fn is_exempt(&self, head: &Parts) -> bool {
+    #[inline]
+    fn is_exempt(&self, head: &Head<'_>) -> bool {
         self.exemptions.iter().any(|exempts| exempts(head))
     }
 
-    fn cost(&self, head: &Parts) -> Option<u64> {
+    #[inline]
+    fn cost(&self, head: &Head<'_>) -> Option<u64> {
         self.cost.as_ref().and_then(|cost| cost(head))
     }
 
-    fn question<'a>(&self, head: &'a Parts) -> Result<Question<'a>, Cause> {
+    #[inline]
+    fn question<'a>(&self, head: &Head<'a>) -> Result<Question<'a>, Cause> {
         let exempt = self.is_exempt(head);
         // An exempt request needs no key, but still meets the deny list.
         let who = if exempt { Who::Name(Cow::Borrowed(b"")) } else { self.identifier.who(head)? };
@@ -120,7 +134,8 @@ impl Gate {
         })
     }
 
-    fn request<'a>(&self, question: &'a Question<'_>, head: &'a Parts) -> Request<'a> {
+    #[inline]
+    fn ask<'a>(&self, question: &'a Question<'_>, head: &Head<'a>) -> Request<'a> {
         let mut request = Request::new(self.identifier.client(&question.who))
             .route(head.method.as_str(), full_path(head));
         request.address = request.address.or(question.address);
@@ -131,33 +146,54 @@ impl Gate {
     }
 
     #[inline]
-    fn observe(&self, who: &Who<'_>, decision: &Decision) {
+    fn observe(&self, client: &Client<'_>, decision: &Decision) {
         if let Some((observer, counter)) = &self.observer {
             counter.record(decision);
-            observer.record_client(self.identifier.client(who).observed(), decision);
+            observer.record_client(client.observed(), decision);
         }
     }
 
-    #[inline]
-    fn on_decision(&self, head: &mut Parts, quota: Quota, decision: Decision) -> Action {
-        let limits = [LimitVerdict { name: &self.name, quota, enforced: true, decision }];
-        if decision.is_allowed() {
-            self.pass(head, decision, decision.delay(), limits.into_iter())
-        } else {
-            self.refuse(head, decision, decision.retry_after(), limits.into_iter())
+    #[inline(always)]
+    fn on_decision<B>(
+        &self,
+        request: &mut http::Request<B>,
+        quota: impl Fn() -> Quota,
+        decision: &Decision,
+        stamp: &mut Stamp,
+    ) -> Action {
+        let limit =
+            |()| LimitVerdict { name: &self.name, quota: quota(), enforced: true, decision };
+        let limits = std::iter::once(()).map(limit);
+        if !decision.is_allowed() {
+            return self.refuse(&Head::from(&*request), decision, decision.retry_after(), limits);
         }
+        stamp.fill(self.fields, decision, None, limits, &self.backend.clock);
+        if self.shares_decision {
+            request.extensions_mut().insert(*decision);
+        }
+        self.pass_after(decision.delay())
     }
 
-    fn on_verdict(&self, head: &mut Parts, verdict: &Verdict) -> Action {
-        if verdict.lacks_address() {
-            return self.refuse_outright(head, Cause::NoPeerAddress);
-        }
+    fn on_verdict<B>(
+        &self,
+        request: &mut http::Request<B>,
+        verdict: &Verdict,
+        stamp: &mut Stamp,
+    ) -> Action {
         if self.shares_verdict {
-            head.extensions.insert(verdict.clone());
+            request.extensions_mut().insert(verdict.clone());
         }
-        match (verdict.is_allowed(), verdict.decision()) {
-            (true, Some(decision)) => self.pass(head, decision, verdict.delay(), verdict.limits()),
-            (true, None) => Action::unchecked(),
+        let head = &Head::from(&*request);
+        match (verdict.is_allowed(), verdict.binding()) {
+            _ if verdict.lacks_address() => self.refuse_outright(head, Cause::NoPeerAddress),
+            (true, Some(decision)) => {
+                stamp.fill(self.fields, decision, None, verdict.limits(), &self.backend.clock);
+                if self.shares_decision {
+                    request.extensions_mut().insert(*decision);
+                }
+                self.pass_after(verdict.delay())
+            }
+            (true, None) => Action::Pass,
             (false, Some(decision)) => {
                 self.refuse(head, decision, verdict.retry_after(), verdict.limits())
             }
@@ -165,25 +201,20 @@ impl Gate {
         }
     }
 
-    #[inline]
-    fn pass<'a>(
-        &self,
-        head: &mut Parts,
-        decision: Decision,
-        delay: Duration,
-        limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
-    ) -> Action {
-        head.extensions.insert(decision);
-        Action::Pass {
-            stamp: self.fields.stamp(&decision, None, limits, &self.backend.clock),
-            delay,
+    #[inline(always)]
+    fn pass_after(&self, delay: Duration) -> Action {
+        if delay.is_zero() {
+            Action::Pass
+        } else {
+            Action::Hold(Box::new(self.backend.clock.sleep(delay)))
         }
     }
 
+    #[inline(never)]
     fn refuse<'a>(
         &self,
-        request: &Parts,
-        decision: Decision,
+        request: &Head<'_>,
+        decision: &Decision,
         retry_after: Option<Duration>,
         limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
     ) -> Action {
@@ -194,32 +225,26 @@ impl Gate {
         }
         let refusal = Refusal {
             request,
-            cause: Cause::of(&decision),
+            cause: Cause::of(decision),
             decision: Some(decision),
             retry_after,
             violated: &names[..count],
         };
-        let stamp =
-            self.fields.stamp(&decision, refusal.retry_after(), limits, &self.backend.clock);
-        Action::Refuse(refusal.response(stamp, self.editor.as_ref()))
+        let stamp = &mut Stamp::default();
+        stamp.fill(self.fields, decision, refusal.retry_after(), limits, &self.backend.clock);
+        Action::Refuse(Box::new(refusal.response(stamp, self.editor.as_ref())))
     }
 
     #[cold]
-    fn refuse_outright(&self, head: &Parts, cause: Cause) -> Action {
-        Action::Refuse(
-            Refusal::outright(head, cause).response(Stamp::default(), self.editor.as_ref()),
-        )
-    }
-}
-
-impl Action {
-    fn unchecked() -> Self {
-        Self::Pass { stamp: Stamp::default(), delay: Duration::ZERO }
+    fn refuse_outright(&self, head: &Head<'_>, cause: Cause) -> Action {
+        let refusal = Refusal::outright(head, cause);
+        Action::Refuse(Box::new(refusal.response(&mut Stamp::default(), self.editor.as_ref())))
     }
 }
 
 /// Rules name the path that the client sent, but a nested axum router sees only the end of it.
-fn full_path(head: &Parts) -> &str {
+#[inline]
+fn full_path<'a>(head: &Head<'a>) -> &'a str {
     #[cfg(feature = "axum")]
     if let Some(original) = head.extensions.get::<axum::extract::OriginalUri>() {
         return original.0.path();

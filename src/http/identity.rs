@@ -5,14 +5,13 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use http::header::AUTHORIZATION;
-use http::request::Parts;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
 
-use super::{Cause, TrustedProxies};
+use super::{Cause, Head, TrustedProxies};
 use crate::Error;
 use crate::policy::Client;
 
-pub(super) type Hook<T> = Box<dyn Fn(&Parts) -> T + Send + Sync>;
+pub(super) type Hook<T> = Box<dyn Fn(&Head<'_>) -> T + Send + Sync>;
 
 /// A client, as your own code names it: text, bytes, a number or an address.
 ///
@@ -77,32 +76,35 @@ impl Identifier {
     }
 
     /// The client's address, after any trusted proxies.
-    #[inline]
-    pub(super) fn address(&self, request: &Parts) -> Option<IpAddr> {
+    #[inline(always)]
+    pub(super) fn address(&self, request: &Head<'_>) -> Option<IpAddr> {
         let peer = match &self.peer {
             Some(peer) => peer(request),
-            None => known_peer(&request.extensions),
+            None => known_peer(request.extensions),
         }?;
         Some(match &self.proxies {
-            Some(proxies) => proxies.client_address(peer, &request.headers),
+            Some(proxies) => proxies.client_address(peer, request.headers),
             None => peer,
         })
     }
 
     /// The request's key or, if it has none, its address.
-    #[inline]
-    pub(super) fn who<'a>(&self, request: &'a Parts) -> Result<Who<'a>, Cause> {
+    #[inline(always)]
+    pub(super) fn who<'a>(&self, request: &Head<'a>) -> Result<Who<'a>, Cause> {
         let key = match &self.source {
             KeySource::Address => None,
             KeySource::Header(name) => {
-                header_key(&request.headers, name)?.map(|key| Who::Name(key.into()))
+                header_key(request.headers, name)?.map(|key| Who::Name(key.into()))
             }
             KeySource::Custom(key) => key(request).map(|key| key.0),
         };
-        key.or_else(|| self.address(request).map(Who::Address)).ok_or(Cause::NoPeerAddress)
+        match key {
+            Some(key) => Ok(key),
+            None => self.address(request).map(Who::Address).ok_or(Cause::NoPeerAddress),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn client<'a>(&self, who: &'a Who<'_>) -> Client<'a> {
         match who {
             Who::Name(name) => Client::name(name),
@@ -111,7 +113,7 @@ impl Identifier {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn known_peer(extensions: &Extensions) -> Option<IpAddr> {
     #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {

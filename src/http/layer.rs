@@ -8,6 +8,7 @@ use http::{Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::fields::Stamp;
 use super::gate::{Action, Gate};
 use super::{Backend, RateLimitBuilder, ResponseBody, ResponseFuture};
 
@@ -70,18 +71,16 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<In>) -> Self::Future {
-        let (mut head, body) = request.into_parts();
-        match self.layer.0.decide(&mut head) {
-            Some(Action::Pass { stamp, delay }) if delay.is_zero() => {
-                ResponseFuture::passed(self.inner.call(Request::from_parts(head, body)), stamp)
-            }
+    fn call(&mut self, mut request: Request<In>) -> Self::Future {
+        let mut stamp = Stamp::default();
+        match self.layer.0.decide(&mut request, &mut stamp) {
+            Some(Action::Pass) => ResponseFuture::passed(self.inner.call(request), stamp),
             Some(Action::Refuse(response)) => ResponseFuture::refused(response),
             action => {
                 // The service that was polled is the one that is ready; its clone may not be.
                 let clone = self.inner.clone();
                 let ready = std::mem::replace(&mut self.inner, clone);
-                ResponseFuture::held(Arc::clone(&self.layer.0), action, head, body, ready)
+                ResponseFuture::held(Arc::clone(&self.layer.0), action, stamp, request, ready)
             }
         }
     }

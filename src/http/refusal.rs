@@ -4,10 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
-use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 
-use super::fields::{Stamp, number, seconds_up};
+use super::Head;
+use super::digits::number;
+use super::fields::{Stamp, push_quoted, seconds_up};
 use crate::{Decision, Outcome};
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -81,21 +82,21 @@ impl Cause {
 
 /// A refused request, as [`on_refusal`](super::RateLimitBuilder::on_refusal) sees it.
 pub struct Refusal<'a> {
-    pub(super) request: &'a Parts,
+    pub(super) request: &'a Head<'a>,
     pub(super) cause: Cause,
-    pub(super) decision: Option<Decision>,
+    pub(super) decision: Option<&'a Decision>,
     pub(super) retry_after: Option<Duration>,
     pub(super) violated: &'a [&'a str],
 }
 
 impl<'a> Refusal<'a> {
     /// One that no limit had a part in.
-    pub(super) fn outright(request: &'a Parts, cause: Cause) -> Self {
+    pub(super) fn outright(request: &'a Head<'a>, cause: Cause) -> Self {
         Self { request, cause, decision: None, retry_after: None, violated: &[] }
     }
 
     /// The request's method, target, headers and extensions.
-    pub fn request(&self) -> &Parts {
+    pub fn request(&self) -> &Head<'_> {
         self.request
     }
 
@@ -106,7 +107,7 @@ impl<'a> Refusal<'a> {
 
     /// The decision of the limit that binds, if a limit refused it.
     pub fn decision(&self) -> Option<Decision> {
-        self.decision
+        self.decision.copied()
     }
 
     /// How long the client should wait. `None` if waiting cannot help.
@@ -120,7 +121,7 @@ impl<'a> Refusal<'a> {
         self.violated.iter().copied()
     }
 
-    pub(super) fn response(&self, stamp: Stamp, editor: Option<&Editor>) -> Response<Vec<u8>> {
+    pub(super) fn response(&self, stamp: &mut Stamp, editor: Option<&Editor>) -> Response<Vec<u8>> {
         let mut response = Response::new(Vec::new());
         let headers = response.headers_mut();
         stamp.write(headers);
@@ -178,19 +179,22 @@ impl<'a> Refusal<'a> {
         ] {
             json.extend_from_slice(piece.as_bytes());
         }
+        for (index, name) in self.violated.iter().enumerate() {
+            json.extend_from_slice(if index == 0 { br#","violated-policies":["# } else { b"," });
+            push_quoted(&mut json, name);
+        }
         if !self.violated.is_empty() {
-            json.extend_from_slice(br#","violated-policies":"#);
-            serde_json::to_writer(&mut json, self.violated).expect("a Vec takes any strings");
+            json.push(b']');
         }
         json.push(b'}');
         json
     }
 }
 
-/// Leaves the request out, since its headers may hold a key.
 impl fmt::Debug for Refusal<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Refusal")
+            .field("request", self.request)
             .field("cause", &self.cause)
             .field("retry_after", &self.retry_after())
             .field("violated", &self.violated)
@@ -199,7 +203,7 @@ impl fmt::Debug for Refusal<'_> {
 }
 
 /// The type to answer with, if the request is a gRPC or gRPC-Web call.
-fn grpc_content_type(request: &Parts) -> Option<&'static str> {
+fn grpc_content_type(request: &Head<'_>) -> Option<&'static str> {
     if request.method != Method::POST {
         return None;
     }

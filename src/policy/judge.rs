@@ -18,11 +18,12 @@ use crate::observe::{Counter, Observer};
 use crate::{Decision, Outcome};
 
 /// A request whose limits are known and not yet charged.
-pub(crate) struct Pending(Verdict);
+///
+/// It is about a kilobyte, so each step works in place.
+pub(crate) struct Pending(pub(super) Verdict);
 
 /// One limit to charge in a shared store.
 #[cfg(feature = "redis")]
-#[allow(dead_code, reason = "the seam for a shared store")]
 pub(crate) struct Charge<'a> {
     pub(crate) index: usize,
     pub(crate) handle: &'a super::store::Handle,
@@ -32,8 +33,8 @@ pub(crate) struct Charge<'a> {
 }
 
 impl Pending {
-    #[inline]
-    pub(super) fn resolve(policy: Guard<Arc<Compiled>>, request: &Request<'_>) -> Self {
+    #[inline(always)]
+    pub(super) fn new(policy: Guard<Arc<Compiled>>, request: &Request<'_>) -> Self {
         let (rule, cost) = policy.rule_for(request);
         let findings = Findings {
             status: Status::Allowed,
@@ -46,12 +47,10 @@ impl Pending {
             new_ban: None,
             lacks_address: request.address.is_none() && !policy.lists.is_empty(),
         };
-        let mut pending = Self(Verdict { policy, findings });
-        pending.select_limits(request);
-        pending
+        Self(Verdict { policy, findings })
     }
 
-    fn select_limits(&mut self, request: &Request<'_>) {
+    pub(super) fn select_limits(&mut self, request: &Request<'_>) {
         let Verdict { policy, findings } = &mut self.0;
         let tier_limits = policy.layout.tiers[findings.tier].limits.clone();
         let rule = findings.rule.map(|index| &policy.layout.rules[index]);
@@ -94,7 +93,6 @@ impl Pending {
     }
 
     #[cfg(feature = "redis")]
-    #[allow(dead_code, reason = "the seam for a shared store")]
     pub(crate) fn charges(&self) -> impl Iterator<Item = Charge<'_>> {
         let Verdict { policy, findings } = &self.0;
         let open =
@@ -106,7 +104,6 @@ impl Pending {
     }
 
     #[cfg(feature = "redis")]
-    #[allow(dead_code, reason = "the seam for a shared store")]
     pub(crate) fn record(&mut self, index: usize, decision: Decision) {
         self.0.findings.entries[index].decision = Some(decision);
     }
@@ -150,12 +147,11 @@ impl Pending {
         }
     }
 
-    #[inline]
-    pub(super) fn conclude(mut self, client: Client<'_>, observer: Option<&Observer>) -> Verdict {
+    pub(super) fn conclude(&mut self, client: Client<'_>, observer: Option<&Observer>) {
         let Verdict { policy, findings } = &mut self.0;
-        if let Some((index, decision)) = binding(findings.entries()) {
+        if let Some((index, decision)) = binding(&findings.entries[..findings.entry_count]) {
             findings.binding = Some(index);
-            findings.status = Status::of(&decision);
+            findings.status = Status::of(decision);
             if decision.outcome() == Outcome::Limited && !decision.is_degraded() {
                 findings.new_ban = policy.bans.as_ref().and_then(|bans| bans.strike(client));
             }
@@ -163,7 +159,6 @@ impl Pending {
         if let Some(observer) = observer {
             report(&self.0, client, observer);
         }
-        self.0
     }
 }
 
@@ -180,7 +175,7 @@ fn locked_out(limit: u64, time_left: Duration) -> Decision {
 }
 
 /// The enforced entry that is worst for the client.
-fn binding(entries: &[Entry]) -> Option<(usize, Decision)> {
+fn binding(entries: &[Entry]) -> Option<(usize, &Decision)> {
     let severity = |decision: &Decision| {
         let rank = match decision.outcome() {
             _ if decision.is_allowed() => 0,
@@ -193,8 +188,8 @@ fn binding(entries: &[Entry]) -> Option<(usize, Decision)> {
     let enforced = entries.iter().enumerate().filter(|(_, entry)| entry.enforced);
     // `reduce`, because a lone limit then needs none of the divisions behind `severity`.
     enforced
-        .filter_map(|(index, entry)| Some((index, entry.decision?)))
-        .reduce(|worst, next| if severity(&next.1) > severity(&worst.1) { next } else { worst })
+        .filter_map(|(index, entry)| Some((index, entry.decision.as_ref()?)))
+        .reduce(|worst, next| if severity(next.1) > severity(worst.1) { next } else { worst })
 }
 
 fn report(verdict: &Verdict, client: Client<'_>, observer: &Observer) {
@@ -207,8 +202,8 @@ fn report(verdict: &Verdict, client: Client<'_>, observer: &Observer) {
             _ => {}
         }
     }
-    let decision = verdict.decision();
-    let count = |counter: &Counter| match &decision {
+    let decision = verdict.binding();
+    let count = |counter: &Counter| match decision {
         Some(decision) => counter.record(decision),
         None if findings.status == Status::Blocked => counter.record_blocked(),
         None => counter.record_allowed(),
@@ -217,7 +212,7 @@ fn report(verdict: &Verdict, client: Client<'_>, observer: &Observer) {
     if let Some(rule) = findings.rule {
         count(&policy.rule_counters[rule]);
     }
-    if let Some(decision) = &decision {
+    if let Some(decision) = decision {
         observer.record_client(client.observed(), decision);
     }
     if let Some(duration) = findings.new_ban {

@@ -41,6 +41,7 @@ pub(crate) fn parse(text: &str) -> Result<IpNet, String> {
 ///
 /// Only the mapped form comes from the local network stack. The others are good for charging and
 /// refusing, but must never earn the privileges of the address they carry.
+#[inline]
 pub(crate) fn carried(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else {
         return address;

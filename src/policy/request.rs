@@ -35,6 +35,7 @@ impl<'a> Client<'a> {
     }
 
     /// Like [`address`](Self::address), with other prefix lengths.
+    #[inline(always)]
     pub fn grouped(address: IpAddr, v4_bits: u8, v6_bits: u8) -> Self {
         let group = IpPrefix::new(network::carried(address), v4_bits, v6_bits);
         Self(Identity::Address { address, group })

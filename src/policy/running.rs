@@ -52,19 +52,24 @@ impl Policy {
 
     /// Judges a request and charges it if it passes. Takes no lock, even during a reload.
     pub fn check(&self, request: Request<'_>) -> Verdict {
-        let mut pending = self.resolve(&request);
+        let mut pending = Pending::new(self.0.current.load(), &request);
+        pending.select_limits(&request);
         pending.charge_local_tables(request.client);
-        self.conclude(pending, &request)
+        pending.conclude(request.client, self.0.environment.observer.as_ref());
+        pending.0
     }
 
-    #[inline]
+    #[cfg(feature = "redis")]
     pub(crate) fn resolve(&self, request: &Request<'_>) -> Pending {
-        Pending::resolve(self.0.current.load(), request)
+        let mut pending = Pending::new(self.0.current.load(), request);
+        pending.select_limits(request);
+        pending
     }
 
-    #[inline]
-    pub(crate) fn conclude(&self, pending: Pending, request: &Request<'_>) -> Verdict {
-        pending.conclude(request.client, self.0.environment.observer.as_ref())
+    #[cfg(feature = "redis")]
+    pub(crate) fn conclude(&self, mut pending: Pending, request: &Request<'_>) -> Verdict {
+        pending.conclude(request.client, self.0.environment.observer.as_ref());
+        pending.0
     }
 
     /// Replaces the policy. On an error the old one stays in force.
@@ -191,7 +196,6 @@ impl PolicyBuilder {
 
     /// A policy whose limits live in `store`. It answers through `resolve` and `conclude` only.
     #[cfg(feature = "redis")]
-    #[allow(dead_code, reason = "the seam for a shared store")]
     pub(crate) fn build_on(mut self, store: Arc<dyn super::store::Store>) -> Result<Policy, Error> {
         self.environment.store = Some(store);
         self.build()

@@ -99,12 +99,17 @@ impl Verdict {
     /// The decision of the enforced limit that binds: the one with the longest wait or, if all had
     /// room, with the least left. `None` if no limit was enforced.
     pub fn decision(&self) -> Option<Decision> {
-        self.findings.entries[self.findings.binding?].decision
+        self.binding().copied()
+    }
+
+    #[inline]
+    pub(crate) fn binding(&self) -> Option<&Decision> {
+        self.findings.entries[self.findings.binding?].decision.as_ref()
     }
 
     /// How long a refused client should wait. `None` if it is allowed, or if waiting cannot help.
     pub fn retry_after(&self) -> Option<Duration> {
-        let wait = self.decision()?.retry_after()?;
+        let wait = self.binding()?.retry_after()?;
         Some(wait.max(self.findings.new_ban.unwrap_or_default()))
     }
 
@@ -112,7 +117,10 @@ impl Verdict {
     pub fn delay(&self) -> Duration {
         let enforced =
             self.findings.entries().iter().filter(|entry| entry.enforced && self.is_allowed());
-        enforced.filter_map(|entry| Some(entry.decision?.delay())).max().unwrap_or_default()
+        enforced
+            .filter_map(|entry| Some(entry.decision.as_ref()?.delay()))
+            .max()
+            .unwrap_or_default()
     }
 
     /// The client's tier; `custom` for a client with limits of its own.
@@ -143,7 +151,7 @@ impl Verdict {
                 name: &limit.name,
                 quota: limit.settings.quota,
                 enforced: entry.enforced,
-                decision: entry.decision?,
+                decision: entry.decision.as_ref()?,
             })
         })
     }
@@ -178,7 +186,7 @@ pub struct LimitVerdict<'a> {
     pub(crate) name: &'a str,
     pub(crate) quota: Quota,
     pub(crate) enforced: bool,
-    pub(crate) decision: Decision,
+    pub(crate) decision: &'a Decision,
 }
 
 impl<'a> LimitVerdict<'a> {
@@ -199,6 +207,6 @@ impl<'a> LimitVerdict<'a> {
 
     /// The limit's own decision. One that had room says so even if another refused the request.
     pub fn decision(&self) -> Decision {
-        self.decision
+        *self.decision
     }
 }

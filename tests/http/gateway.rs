@@ -14,7 +14,17 @@ static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         ("redis", cfg!(feature = "redis")),
         ("tracing", cfg!(feature = "tracing")),
     ];
-    let output = Command::new(env!("CARGO"))
+    let mut cargo = Command::new(env!("CARGO"));
+    // ring's build script watches these, and would have everything above it built again.
+    for (name, _) in std::env::vars_os() {
+        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
+            .iter()
+            .any(|start| name.to_string_lossy().starts_with(start))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    let output = cargo
         .args(["build", "--example=gateway", "--message-format=json"])
         .arg("--features=axum,tonic,config,metrics")
         .args(optional.iter().filter(|(_, on)| *on).map(|(name, _)| format!("--features={name}")))

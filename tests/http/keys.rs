@@ -78,6 +78,14 @@ async fn a_handler_reads_the_decision() {
 }
 
 #[tokio::test]
+async fn the_decision_can_be_hidden_from_handlers() {
+    let handler = async |decision: Option<Extension<Decision>>| decision.is_some().to_string();
+    let layer = layer("5/min").hide_decision().build().unwrap();
+    let reply = Server::of(Router::new().fallback(handler).layer(layer)).await.get().await;
+    assert_eq!((&*reply.body, &*reply.field("x-ratelimit-remaining")), ("false", "4"));
+}
+
+#[tokio::test]
 async fn the_observer_sees_the_layer_but_no_whole_key() {
     let observer = Observer::builder().clients(100).build().unwrap();
     let layer = layer("1/min").observer(observer.clone()).name("api").key_by_header("x-api-key");
