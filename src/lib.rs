@@ -97,5 +97,11 @@ pub use limiter::{
 };
 pub use quota::Quota;
 
+/// Runs the examples of the README and the manual.
+#[cfg(all(doctest, not(ratecell_loom)))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/operations.md")]
+struct Manual;
+
 #[cfg(ratecell_loom)]
 include!(concat!(env!("CARGO_MANIFEST_DIR"), "/hooks.rs"));
