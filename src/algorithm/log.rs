@@ -20,55 +20,68 @@ use crate::decision::{Balance, Known};
 use crate::table::Ring;
 use crate::time::Ticks;
 
+const ENTRIES_IN_A_LINE: u64 = 8;
+/// How many entries are read at once, around the one that was oldest at the last charge.
+const NEARBY: usize = 6;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Log {
     pub(super) limit: u64,
-    pub(super) period: Ticks,
+    period: Ticks,
     /// Entries in a ring: at least the limit.
     pub(super) length: u64,
     /// Of the position, and of the unwritten count.
-    pub(super) field_bits: u32,
+    field_bits: u32,
+    field_mask: u64,
+    last_tick_of_grain: Ticks,
 }
 
 #[derive(Clone, Copy)]
 struct Head {
     /// The start of the grain.
     time: Ticks,
+    /// The units in use after the last charge, as far as the word has room. Only a guess.
+    hint: u64,
     position: u64,
     unwritten: u64,
 }
 
 impl Log {
-    #[inline(always)]
-    fn last_tick_of_grain(&self) -> Ticks {
-        low_bits(2 * self.field_bits)
+    /// Needs a limit that fits in half the bits of the period.
+    pub(super) fn new(limit: u64, period: Ticks) -> Self {
+        let field_bits = limit.ilog2() + 1;
+        let last_tick_of_grain = low_bits((3 * field_bits).min(period.ilog2()));
+        let field_mask = low_bits(field_bits);
+        Self { limit, period, length: limit, field_bits, field_mask, last_tick_of_grain }
     }
 
     #[inline(always)]
     fn pack(&self, head: Head) -> u64 {
-        head.time & !self.last_tick_of_grain() | head.position << self.field_bits | head.unwritten
+        let fields = (head.hint << self.field_bits | head.position) << self.field_bits;
+        head.time & !self.last_tick_of_grain | fields & self.last_tick_of_grain | head.unwritten
     }
 
     #[inline(always)]
     fn unpack(&self, word: u64) -> Head {
-        let mask = low_bits(self.field_bits);
+        let upper_fields = (word & self.last_tick_of_grain) >> self.field_bits;
         Head {
-            time: word & !self.last_tick_of_grain(),
-            position: word >> self.field_bits & mask,
-            unwritten: word & mask,
+            time: word & !self.last_tick_of_grain,
+            hint: upper_fields >> self.field_bits,
+            position: upper_fields & self.field_mask,
+            unwritten: word & self.field_mask,
         }
     }
 
     /// `age` is from 1, the newest unit, to the ring's length.
     #[inline(always)]
     fn index_of(&self, head: Head, age: u64) -> usize {
-        let wrapped = if head.position < age { self.length } else { 0 };
-        (head.position + wrapped - age) as usize
+        let index = head.position.wrapping_sub(age);
+        index.min(index.wrapping_add(self.length)) as usize
     }
 
     #[inline(always)]
     fn latest_expiry(&self, head: Head) -> Ticks {
-        head.time + self.last_tick_of_grain() + self.period
+        head.time + self.last_tick_of_grain + self.period
     }
 
     /// No earlier than the entry before them, so that the ring stays in order whatever the clock does.
@@ -78,9 +91,17 @@ impl Log {
         (state.now.max(head.time) + self.period).max(before).min(self.latest_expiry(head))
     }
 
+    /// The same, for units that are about to follow `head`.
+    #[inline(always)]
+    fn expiry_of_next(&self, head: Head, state: State<'_>) -> Ticks {
+        let time = state.now.max(head.time);
+        let latest = (time | self.last_tick_of_grain) + self.period;
+        (time + self.period).max(self.expiry(head, state, 1)).min(latest)
+    }
+
     #[inline(always)]
     fn expiry(&self, head: Head, state: State<'_>, age: u64) -> Ticks {
-        if age <= head.unwritten {
+        if head.unwritten > 0 && age <= head.unwritten {
             return self.expiry_of_unwritten(head, state);
         }
         state.ring.get(self.index_of(head, age))
@@ -93,14 +114,39 @@ impl Log {
         }
     }
 
-    /// How many units still count, and when the oldest of those expires. The
-    /// search starts from the newest, so a key with few in use reads few cache lines.
+    /// How many units still count, and when the oldest of those expires.
     #[inline(always)]
     fn in_use(&self, head: Head, state: State<'_>) -> (u64, Ticks) {
-        let (mut used, mut oldest, mut stride) = (0, 0, 16);
+        self.in_use_near_hint(head, state)
+            .unwrap_or_else(|| self.search(state.word, state.ring, state.now))
+    }
+
+    /// About one unit expires between two charges. These reads do not wait on one another, as a
+    /// search's do.
+    #[inline(always)]
+    fn in_use_near_hint(&self, head: Head, state: State<'_>) -> Option<(u64, Ticks)> {
+        let oldest_age = (head.hint + 1).max(NEARBY as u64).min(self.limit);
+        let newer = oldest_age.checked_sub(NEARBY as u64).filter(|_| head.unwritten == 0)?;
+        let entries = state.ring.run::<NEARBY>(self.index_of(head, oldest_age))?;
+        let (mut counting, mut oldest) = (0, 0);
+        for &expiry in entries.iter().rev() {
+            counting += u64::from(expiry > state.now);
+            oldest = select_unpredictable(expiry > state.now, expiry, oldest);
+        }
+        let newer_all_count = counting > 0 || newer == 0;
+        let older_have_expired = counting < NEARBY as u64 || oldest_age == self.limit;
+        (newer_all_count && older_have_expired).then_some((newer + counting, oldest))
+    }
+
+    /// Starts from the newest, so a key with few units in use reads few cache lines.
+    #[inline(never)]
+    fn search(&self, word: u64, ring: Ring<'_>, now: Ticks) -> (u64, Ticks) {
+        let (head, state) = (self.unpack(word), State { word, ring, now });
+        let (mut used, mut oldest) = (0, 0);
+        let mut stride = (self.limit + 1).next_power_of_two().min(16);
         while used + stride <= self.limit
             && let expiry = self.expiry(head, state, used + stride)
-            && expiry > state.now
+            && expiry > now
         {
             (used, oldest, stride) = (used + stride, expiry, stride * 16);
         }
@@ -108,8 +154,7 @@ impl Log {
             stride /= 2;
             let age = self.limit.min(used + stride);
             let expiry = self.expiry(head, state, age);
-            (used, oldest) =
-                select_unpredictable(expiry > state.now, (age, expiry), (used, oldest));
+            (used, oldest) = select_unpredictable(expiry > now, (age, expiry), (used, oldest));
         }
         (used, oldest)
     }
@@ -129,11 +174,14 @@ impl Meter for Log {
         if self.expiry(head, state, self.limit - cost + 1) > state.now {
             return None;
         }
+        // The ring is written in order, so its next cache line is the one that has gone cold.
+        state.ring.prefetch(self.index_of(head, self.length.saturating_sub(ENTRIES_IN_A_LINE)));
         let (used, oldest) = self.in_use(head, state);
         let position = head.position + cost;
         let position = if position < self.length { position } else { position - self.length };
-        let word = self.pack(Head { time: state.now.max(head.time), position, unwritten: cost });
-        let newest = self.expiry_of_unwritten(self.unpack(word), state);
+        let time = state.now.max(head.time);
+        let word = self.pack(Head { time, hint: used + cost, position, unwritten: cost });
+        let newest = self.expiry_of_next(head, state);
         let known = Known {
             limit: self.limit,
             remaining: self.limit.saturating_sub(used + cost),
@@ -178,7 +226,7 @@ impl Meter for Log {
 
     /// A lower limit reads fewer entries, which is the cap.
     fn carry_over(&self, _: &Self, state: State<'_>) -> u64 {
-        self.pack(Head { unwritten: 0, ..self.unpack(state.word) })
+        state.word & !self.field_mask
     }
 
     #[inline(always)]
@@ -187,18 +235,17 @@ impl Meter for Log {
     }
 
     #[inline(always)]
-    fn prepare(&self, state: State<'_>, next: u64) -> u64 {
+    fn prepare(&self, state: State<'_>, _: u64) -> u64 {
         let head = self.unpack(state.word);
         if head.unwritten > 0 {
             self.write(head, state.ring, self.expiry_of_unwritten(head, state));
         }
-        self.expiry_of_unwritten(self.unpack(next), state)
+        self.expiry_of_next(head, state)
     }
 
     #[inline(always)]
     fn finish(&self, word: u64, ring: Ring<'_>, expiry: Ticks) -> u64 {
-        let head = self.unpack(word);
-        self.write(head, ring, expiry);
-        self.pack(Head { unwritten: 0, ..head })
+        self.write(self.unpack(word), ring, expiry);
+        word & !self.field_mask
     }
 }

@@ -60,7 +60,7 @@ impl Shape {
             }
             (Algorithm::SlidingWindowLog, ..) => {
                 self.fit(quota, period.ilog2() / 2)?;
-                Ok(Rule::Log(Log { limit, period, length: limit, field_bits: limit.ilog2() + 1 }))
+                Ok(Rule::Log(Log::new(limit, period)))
             }
             _ => self.bucket(quota).map(Rule::Bucket),
         }

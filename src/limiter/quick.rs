@@ -54,27 +54,34 @@ struct Found<'a> {
 }
 
 impl Limiter {
-    /// Inlines the usual check: a steady bucket, whose key is at home and meets no other thread.
+    /// Inlines the usual check: a state of one word, whose key is at home and meets no other thread.
     #[inline(always)]
     pub(super) fn check_tag(&self, tag: u64, cost: u64, given: Given) -> Decision {
-        if let Rule::Bucket(bucket) = &self.rule
-            && let Some(found) = self.find_at_home(tag, cost)
-        {
-            return self.attempt(bucket, found, tag, cost, given);
+        if let Rule::Bucket(bucket) = &self.rule {
+            if let Some(found) = self.find_at_home(tag, cost) {
+                return self.attempt(bucket, found, tag, cost, given);
+            }
+            unlikely();
+            return self.check_bucket_away(bucket, tag, cost, given);
         }
+        // Keeps the other algorithms out of the default one's way.
         unlikely();
-        self.check_out_of_line(tag, cost, given)
-    }
-
-    #[inline(never)]
-    fn check_out_of_line(&self, tag: u64, cost: u64, given: Given) -> Decision {
         match &self.rule {
-            Rule::Bucket(bucket) => self.check_bucket_away(bucket, tag, cost, given),
-            other => with_meter!(other, |meter| self.check_with(meter, tag, cost, given)),
+            Rule::Bucket(meter) => self.check_bucket_away(meter, tag, cost, given),
+            Rule::Batches(meter) => self.check_with(meter, tag, cost, given),
+            Rule::Fixed(meter) => self.check_with(meter, tag, cost, given),
+            Rule::Counter(meter) => self.check_with(meter, tag, cost, given),
+            Rule::SubBuckets(meter) => self.check_with_ring(meter, tag, cost, given),
+            Rule::Log(meter) => self.check_with_ring(meter, tag, cost, given),
         }
     }
 
     #[inline(never)]
+    fn check_with_ring(&self, meter: &impl Meter, tag: u64, cost: u64, given: Given) -> Decision {
+        self.check_with(meter, tag, cost, given)
+    }
+
+    #[inline(always)]
     fn check_with(&self, meter: &impl Meter, tag: u64, cost: u64, given: Given) -> Decision {
         match self.find_at_home(tag, cost) {
             Some(found) => self.attempt(meter, found, tag, cost, given),
