@@ -7,7 +7,7 @@ use ratecell::Outcome::Allowed;
 use ratecell::{Limiter, hooks};
 
 use crate::model::Answer::{self, Decided, Done};
-use crate::model::Model;
+use crate::model::{Model, Step};
 use crate::world::{KINDS, World, fixed_window};
 
 #[test]
@@ -22,12 +22,32 @@ fn a_quota_change_against_a_charge_in_every_algorithm() {
     }
 }
 
-#[test]
-fn a_quota_change_against_a_charge() {
+fn a_quota_change_against(steps: &'static [Step]) {
     Model::new(|| World::adjustable("4/4s").after(|w| w.check("ann")))
         .thread(&[|w| w.set_quota("3/min")])
-        .thread(&[|w| w.check("ann")])
+        .thread(steps)
         .afterwards(&[|w| w.peek("ann"), |w| w.advance(25), |w| w.peek("ann")])
+        .check();
+}
+
+#[test]
+fn a_quota_change_against_a_charge() {
+    a_quota_change_against(&[|w| w.check("ann")]);
+}
+
+/// A ledger makes no first attempt, and so finds its rule in the loop.
+#[test]
+fn a_quota_change_against_a_ledger_charge() {
+    a_quota_change_against(&[|w| w.charge("ann", 1)]);
+}
+
+/// The check may read the first rule's word and the third rule, which together would deny it.
+#[test]
+fn two_quota_changes_against_a_check() {
+    Model::new(|| World::adjustable("9/9s").after(|w| [w.set_quota("4/h"), w.check("ann")]))
+        .thread(&[|w| w.set_quota("5/min"), |w| w.set_quota("6/6s")])
+        .thread(&[|w| w.check("ann")])
+        .preemptions(1)
         .check();
 }
 

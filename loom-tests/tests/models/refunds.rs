@@ -65,8 +65,8 @@ fn a_cancelled_wait_against_a_new_one() {
     Model::new(|| World::adjustable("1/s").after(|w| [w.check("ann"), w.reserve("ann")]))
         .thread(&[World::cancel])
         .thread(&[|w| w.queue("ann")])
-        .afterwards(&[|w| w.queue("ann")])
-        .requiring(|history| history.threads[1] != history.afterwards)
+        .afterwards(&[|w| w.queue("ann"), |w| w.queue("ann")])
+        .requiring(|history| !history.afterwards.contains(&history.threads[1][0]))
         .preemptions(3)
         .check();
 }

@@ -31,7 +31,12 @@ fn a_stopped_log_writer_spares_the_next_key() {
     Model::new(|| World::adjustable_with("2/2s", log).after(|w| w.check("ann")))
         .thread(&[|w| w.check("ann")])
         .thread(&[|w| w.advance(3), |w| w.check_n("bob", 2)])
-        .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob"), World::slots_taken])
+        .afterwards(&[
+            |w| w.peek("ann"),
+            |w| w.peek("bob"),
+            |w| w.peek_n("bob", 2),
+            World::slots_taken,
+        ])
         .check();
 }
 
