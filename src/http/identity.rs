@@ -125,7 +125,13 @@ fn known_peer(extensions: &Extensions) -> Option<IpAddr> {
     {
         return Some(peer.ip());
     }
-    extensions.get::<SocketAddr>().map(SocketAddr::ip)
+    let peer = extensions.get::<SocketAddr>();
+    // What axum's own extractor falls back on, in tests that call a router directly.
+    #[cfg(feature = "axum")]
+    let peer = peer.or_else(|| {
+        Some(&extensions.get::<axum::extract::connect_info::MockConnectInfo<SocketAddr>>()?.0)
+    });
+    peer.map(SocketAddr::ip)
 }
 
 /// A client must not get a second budget by spelling its key in another way that the service still

@@ -58,3 +58,7 @@ pub use pace::{Pace, PaceError, PaceLayer};
 pub use refusal::{Cause, Refusal};
 
 type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
+#[cfg(all(doctest, feature = "axum", feature = "tonic"))]
+#[doc = include_str!("../../docs/http.md")]
+struct Manual;

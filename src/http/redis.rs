@@ -8,7 +8,7 @@ use crate::redis::{RedisLimiter, RedisPolicy};
 impl Remote for RedisLimiter {
     fn judge<'a>(&'a self, request: Request<'a>) -> BoxFuture<'a, Judgement> {
         Box::pin(async move {
-            let decision = self.check_n(request.client(), request.given_cost().unwrap_or(1)).await;
+            let decision = self.check_n(request.client, request.cost.unwrap_or(1)).await;
             Judgement::Single { quota: self.quota(), decision }
         })
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use super::Request;
 use super::ban::Bans;
+use super::kin::predecessors;
 use super::layout::{Access, Layout, LimitLayout, RuleLayout, Subject};
 use super::mode::ModeSwitch;
 use super::network::{self, NetworkMap};
@@ -95,8 +96,10 @@ impl Compiled {
         environment: &Environment,
         handover: &mut Handover,
     ) -> Result<Self, Error> {
-        let limits = (layout.limits.iter().zip(predecessors(&layout, previous)))
-            .map(|(limit, old)| {
+        let old_limits = previous.map_or(&[][..], |old| &old.layout.limits);
+        let limits = (layout.limits.iter().zip(predecessors(&layout.limits, old_limits)))
+            .map(|(limit, index)| {
+                let old = previous.zip(index).map(|(old, index)| &old.limits[index]);
                 LiveLimit::new(limit, old, environment, handover)
                     .map_err(|cause| Error::new(format!("limit {:?}: {cause}", limit.name)))
             })
@@ -160,14 +163,14 @@ impl Compiled {
         tier.copied().unwrap_or(self.layout.default_tier)
     }
 
-    /// The rule that applies, and the cost.
+    /// The rule that applies, that of the path's other reading if it differs, and the cost.
     ///
     /// The path is read both normalised and as sent, and the stricter reading wins, so that
     /// `/Login` does not escape a limit and `/files/../health` does not gain an exemption.
-    pub(super) fn rule_for(&self, request: &Request<'_>) -> (Option<usize>, u64) {
+    pub(super) fn rules_for(&self, request: &Request<'_>) -> (Option<usize>, Option<usize>, u64) {
         let rules = &self.layout.rules;
         let Some((method, target)) = request.route.filter(|_| !rules.is_empty()) else {
-            return (None, 1);
+            return (None, None, 1);
         };
         let path = path_of(target);
         let normalised = Normalised::new(path);
@@ -182,30 +185,8 @@ impl Compiled {
         let strictness = |rule: &RuleLayout| (!rule.limits.is_empty(), !rule.exempt, rule.cost);
         let [first, second] =
             readings.map(|index| index.map_or((false, true, 1), |index| strictness(&rules[index])));
-        (readings[usize::from(second > first)], first.2.max(second.2))
+        let (rule, other) =
+            (readings[usize::from(second > first)], readings[usize::from(second <= first)]);
+        (rule, other.filter(|_| other != rule), first.2.max(second.2))
     }
-}
-
-/// For each limit, the old one whose debts it takes over: the one of its name or, so that renaming
-/// refills nobody, one that its tier or rule has lost and that had the same period.
-fn predecessors<'a>(layout: &Layout, previous: Option<&'a Compiled>) -> Vec<Option<&'a LiveLimit>> {
-    let Some(previous) = previous else { return vec![None; layout.limits.len()] };
-    let old = &previous.layout.limits;
-    let mut unclaimed: HashMap<_, _> =
-        old.iter().enumerate().map(|(index, limit)| ((&limit.name, &limit.owner), index)).collect();
-    let mut found: Vec<_> =
-        layout.limits.iter().map(|limit| unclaimed.remove(&(&limit.name, &limit.owner))).collect();
-
-    let kin = |limit: &LimitLayout| {
-        (limit.parent.clone(), limit.owner.clone(), limit.settings.quota.period())
-    };
-    let mut lost: Vec<usize> = unclaimed.into_values().collect();
-    lost.sort_unstable();
-    let mut lost: HashMap<_, _> =
-        lost.into_iter().rev().map(|index| (kin(&old[index]), index)).collect();
-    for (limit, found) in layout.limits.iter().zip(&mut found).filter(|(_, found)| found.is_none())
-    {
-        *found = lost.remove(&kin(limit));
-    }
-    found.into_iter().map(|index| Some(&previous.limits[index?])).collect()
 }

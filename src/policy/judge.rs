@@ -35,11 +35,12 @@ pub(crate) struct Charge<'a> {
 impl Pending {
     #[inline(always)]
     pub(super) fn new(policy: Guard<Arc<Compiled>>, request: &Request<'_>) -> Self {
-        let (rule, cost) = policy.rule_for(request);
+        let (rule, other_rule, cost) = policy.rules_for(request);
         let findings = Findings {
             status: Status::Allowed,
             tier: policy.tier_for(request),
             rule,
+            other_rule,
             cost: request.cost.unwrap_or(cost),
             entries: [Entry::default(); MAX_LIMITS],
             entry_count: 0,
@@ -64,8 +65,16 @@ impl Pending {
         if findings.status != Status::Allowed {
             return;
         }
+        let rule_limits = rule.map_or(0..0, |rule| rule.limits.clone());
+        // Nobody knows which reading of an ambiguous path the server takes, so it meets both.
+        let other_limits = (findings.other_rule)
+            .map(|index| policy.layout.rules[index].limits.clone())
+            .filter(|other| {
+                let all = tier_limits.clone().chain(rule_limits.clone()).chain(other.clone());
+                policy.layout.check_together(all).is_ok()
+            });
         for (limits, of_rule) in
-            [(tier_limits, false), (rule.map_or(0..0, |rule| rule.limits.clone()), true)]
+            [(tier_limits, false), (rule_limits, true), (other_limits.unwrap_or(0..0), true)]
         {
             for limit in limits {
                 let enforced = match policy.limits[limit].mode.get() {

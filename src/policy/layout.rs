@@ -8,6 +8,8 @@ use super::Mode;
 use super::config::Ban;
 use super::path::Pattern;
 use super::store::Settings;
+use crate::Algorithm;
+use crate::limiter::joint::MAX_LIMITS;
 
 pub(super) struct Layout {
     pub(super) limits: Vec<LimitLayout>,
@@ -28,6 +30,8 @@ pub(super) struct LimitLayout {
     pub(super) name: String,
     /// The name of its tier or rule.
     pub(super) parent: String,
+    /// Its rule's path, as written.
+    pub(super) path: Option<String>,
     /// The client whose own limit this is. With the name, it identifies the limit across reloads.
     pub(super) owner: Option<Subject>,
     pub(super) settings: Settings,
@@ -86,5 +90,23 @@ impl Layout {
     pub(super) fn memory_bytes(&self) -> usize {
         let bans = self.ban.as_ref().map_or(0, |ban| ban.memory_bytes);
         self.limits.iter().fold(bans, |sum, limit| sum.saturating_add(limit.memory_bytes))
+    }
+
+    /// Whether these limits can be charged all or nothing. Any mode may become `Enforce`.
+    pub(super) fn check_together(
+        &self,
+        limits: impl Iterator<Item = usize> + Clone,
+    ) -> Result<(), String> {
+        let is_log =
+            |&index: &usize| self.limits[index].settings.algorithm == Algorithm::SlidingWindowLog;
+        if limits.clone().count() > MAX_LIMITS {
+            Err(format!("more than {MAX_LIMITS} limits would apply to one request"))
+        } else if limits.filter(is_log).count() > 1 {
+            Err("two sliding-window-log limits would apply to one request; \
+                 make one a sliding-window-counter"
+                .to_owned())
+        } else {
+            Ok(())
+        }
     }
 }

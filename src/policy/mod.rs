@@ -29,6 +29,7 @@ mod describe;
 #[cfg(feature = "config")]
 mod file;
 pub(crate) mod judge;
+mod kin;
 mod layout;
 mod mode;
 pub(crate) mod network;
@@ -47,3 +48,7 @@ pub use mode::Mode;
 pub use request::{Client, Request};
 pub use running::{Policy, PolicyBuilder};
 pub use verdict::{LimitVerdict, Status, Verdict};
+
+#[cfg(all(doctest, feature = "config"))]
+#[doc = include_str!("../../docs/policy.md")]
+struct Manual;

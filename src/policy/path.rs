@@ -1,7 +1,7 @@
 //! Path patterns, matched without allocating.
 //!
 //! Servers disagree on whether `/a/../Login/` is `/login`, so a path has two readings: as it was
-//! sent, and normalised as far as any server would. The policy takes the stricter result.
+//! sent, and normalised as far as any server would. The policy holds a request to both.
 
 /// The most segments in a pattern. A path may have any number.
 const MAX_SEGMENTS: usize = 16;

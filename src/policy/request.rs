@@ -28,13 +28,14 @@ impl<'a> Client<'a> {
 
     /// A client known by its IPv4 address or its IPv6 /64.
     ///
-    /// An IPv4 address carried inside an IPv6 one (mapped, compatible, NAT64, 6to4 or Teredo) counts as that
-    /// IPv4 address.
+    /// An IPv4 address carried inside an IPv6 one (mapped, compatible, NAT64, 6to4 or Teredo)
+    /// counts as that IPv4 address.
     pub fn address(address: IpAddr) -> Self {
         Self::grouped(address, 32, 64)
     }
 
-    /// Like [`address`](Self::address), with other prefix lengths.
+    /// Like [`address`](Self::address), with other prefix lengths. More bits than an address has
+    /// keep all of it.
     #[inline(always)]
     pub fn grouped(address: IpAddr, v4_bits: u8, v6_bits: u8) -> Self {
         let group = IpPrefix::new(network::carried(address), v4_bits, v6_bits);
@@ -122,7 +123,7 @@ pub(super) fn shortened(name: &str) -> String {
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Request<'a> {
-    pub(super) client: Client<'a>,
+    pub(crate) client: Client<'a>,
     pub(crate) address: Option<IpAddr>,
     pub(super) route: Option<(&'a str, &'a str)>,
     pub(crate) tier: Option<&'a str>,
@@ -166,16 +167,6 @@ impl<'a> Request<'a> {
     pub fn cost(mut self, cost: u64) -> Self {
         self.cost = Some(cost);
         self
-    }
-
-    /// Who is charged.
-    pub fn client(&self) -> Client<'a> {
-        self.client
-    }
-
-    /// The cost set with [`cost`](Self::cost), if any.
-    pub fn given_cost(&self) -> Option<u64> {
-        self.cost
     }
 }
 

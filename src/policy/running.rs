@@ -74,8 +74,9 @@ impl Policy {
 
     /// Replaces the policy. On an error the old one stays in force.
     ///
-    /// A limit that keeps its name keeps each client's used units, up to its new burst, and bans
-    /// go on. Every mode returns to what `config` says.
+    /// Each client keeps its used units, up to the new burst, and bans go on. A limit that is
+    /// renamed, or whose tier or rule is, must keep its period for that.
+    /// Every mode returns to what `config` says.
     ///
     /// A new algorithm or capacity needs a new table, into which the debts are copied while checks
     /// go on. No charge is lost, but a request that races with the copy may count twice. The call

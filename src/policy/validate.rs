@@ -13,7 +13,6 @@ use super::network;
 use super::path::Pattern;
 use super::request::shortened;
 use super::store::Settings;
-use crate::limiter::joint::MAX_LIMITS;
 use crate::{Algorithm, Error, Quota, WhenFull};
 
 const MAX_TIERS: usize = 1_000;
@@ -200,9 +199,13 @@ impl Validation<'_> {
             }
         }
         let limits = self.limits(&name, None, &rule.limits, &key)?;
+        for limit in &mut self.layout.limits[limits.clone()] {
+            limit.path = Some(rule.path.text.clone());
+        }
         if !limits.is_empty() {
             for tier in &self.layout.tiers {
-                self.check_together(tier.limits.clone().chain(limits.clone()))
+                self.layout
+                    .check_together(tier.limits.clone().chain(limits.clone()))
                     .map_err(|cause| refuse(&format!("with the tier {:?}, {cause}", tier.name)))?;
             }
         }
@@ -228,7 +231,7 @@ impl Validation<'_> {
                 ),
             };
             self.limit(name, parent, owner, limit)
-                .and_then(|()| self.check_together(start..self.layout.limits.len()))
+                .and_then(|()| self.layout.check_together(start..self.layout.limits.len()))
                 .map_err(|cause| fault(limit.line, &key, cause))?;
         }
         Ok(start..self.layout.limits.len())
@@ -269,24 +272,16 @@ impl Validation<'_> {
         };
         let memory_bytes = settings.builder().memory_bytes().map_err(|error| error.to_string())?;
         let (parent, owner, mode) = (parent.to_owned(), owner.cloned(), limit.mode);
-        self.layout.limits.push(LimitLayout { name, parent, owner, settings, mode, memory_bytes });
+        self.layout.limits.push(LimitLayout {
+            name,
+            parent,
+            path: None,
+            owner,
+            settings,
+            mode,
+            memory_bytes,
+        });
         Ok(())
-    }
-
-    /// Whether these limits can be charged all or nothing. Any mode may become `Enforce`.
-    fn check_together(&self, limits: impl Iterator<Item = usize> + Clone) -> Result<(), String> {
-        let is_log = |&index: &usize| {
-            self.layout.limits[index].settings.algorithm == Algorithm::SlidingWindowLog
-        };
-        if limits.clone().count() > MAX_LIMITS {
-            Err(format!("more than {MAX_LIMITS} limits would apply to one request"))
-        } else if limits.filter(is_log).count() > 1 {
-            Err("two sliding-window-log limits would apply to one request; \
-                 make one a sliding-window-counter"
-                .to_owned())
-        } else {
-            Ok(())
-        }
     }
 }
 

@@ -55,6 +55,8 @@ pub(super) struct Findings {
     pub(super) status: Status,
     pub(super) tier: usize,
     pub(super) rule: Option<usize>,
+    /// The rule of the path's other reading, if that is another.
+    pub(super) other_rule: Option<usize>,
     /// What the tier's limits are charged.
     pub(super) cost: u64,
     pub(super) entries: [Entry; MAX_LIMITS],

@@ -200,6 +200,20 @@ async fn a_server_that_gives_no_peer_address_gets_an_error_that_names_the_fix() 
 }
 
 #[tokio::test]
+async fn a_router_under_test_can_have_a_mock_peer() {
+    let peer = axum::extract::connect_info::MockConnectInfo(std::net::SocketAddr::from((
+        [192, 0, 2, 1],
+        1,
+    )));
+    let app = any_path().layer(layer("1/min").build().unwrap()).layer(peer);
+    for status in [200, 429] {
+        let request = http::Request::new(axum::body::Body::empty());
+        let response = tower::ServiceExt::oneshot(app.clone(), request).await.unwrap();
+        assert_eq!(response.status(), status);
+    }
+}
+
+#[tokio::test]
 async fn a_server_can_say_where_the_peer_is() {
     let (listener, server) = listen().await;
     let layer =

@@ -61,6 +61,36 @@ fn naming_a_limit_to_add_a_second_refills_nobody() {
 }
 
 #[test]
+fn renaming_tiers_refills_nobody() {
+    let (policy, _) =
+        policy("default_tier = 'a'\ntiers = { a.quota = '5/min', b.quota = '8/min' }");
+    passes(&policy, from("ada"), 3);
+    passes(&policy, from("bob").tier("b"), 1);
+    policy
+        .reload(config("default_tier = 'x'\ntiers = { y.quota = '8/min', x.quota = '6/min' }"))
+        .unwrap();
+    assert_eq!(
+        [passes(&policy, from("ada"), 9), passes(&policy, from("bob").tier("y"), 9)],
+        [3, 7]
+    );
+}
+
+#[test]
+fn a_rule_keeps_its_debts_under_another_name_but_not_for_another_path() {
+    let toml = |rule| format!("tiers.free.quota = '99/min'\n[[rules]]\nquota = '5/min'\n{rule}");
+    for (rule, path, left) in [
+        ("path = '/a'\nname = 'named'", "/a", 2),
+        ("path = '/a'\nmethods = ['GET', 'PUT']", "/a", 2),
+        ("path = '/b'", "/b", 5),
+    ] {
+        let (policy, _) = policy(&toml("path = '/a'"));
+        passes(&policy, from("ada").route("GET", "/a"), 3);
+        policy.reload(config(&toml(rule))).unwrap();
+        assert_eq!(passes(&policy, from("ada").route("GET", path), 9), left, "{rule}");
+    }
+}
+
+#[test]
 fn debts_follow_rules_and_clients_that_change_places() {
     let toml = |[a, b]: [&str; 2]| {
         format!(

@@ -52,6 +52,31 @@ fn a_deep_path_that_climbs_back_still_matches() {
 }
 
 #[test]
+fn a_path_whose_readings_match_two_rules_meets_the_limits_of_both() {
+    let toml = "tiers.free.quota = '99/min'\nrules = [{ path = '/search/*', quota = '3/min' }, \
+                { path = '/login', quota = '2/min' }, { path = '/**', quota = '50/day' }]";
+    for (target, passed) in
+        [("/search/a%2Fb", 3), ("/search/..", 3), ("/Login", 2), ("/search/..%2Flogin", 2)]
+    {
+        assert_eq!(
+            passes(&policy(toml).0, from("ada").route("GET", target), 9),
+            passed,
+            "{target}"
+        );
+    }
+}
+
+#[test]
+fn two_rules_that_cannot_be_charged_together_leave_the_normalised_one() {
+    let log = "algorithm = 'sliding-window-log'";
+    let (policy, _) = policy(&format!(
+        "tiers.free.quota = '99/min'\nrules = [{{ path = '/login', quota = '2/min', {log} }}, \
+         {{ path = '/**', quota = '1/min', {log} }}]"
+    ));
+    assert_eq!(passes(&policy, from("ada").route("GET", "/Login"), 9), 2);
+}
+
+#[test]
 fn only_the_exact_spelling_is_exempt() {
     let (policy, _) = policy(RULES);
     let status = |target| policy.check(from("ada").route("GET", target)).status();
