@@ -2,12 +2,14 @@
 //!
 //! Exact mode is compared with a script of one `INCR`, sent as the limiter's is: by hash, over one
 //! pipelined connection of the `redis` crate, by the same callers on one thread. Each caller sends
-//! its next request when it has its answer. Words after `--` pick sections: server, cluster, fast.
+//! its next request when it has its answer. Words after `--` pick sections: server, cluster, steady,
+//! fast.
 
 #[allow(dead_code)]
 #[path = "../tests/redis/support/server.rs"]
 mod server;
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -22,6 +24,10 @@ use self::server::Server;
 
 const ROUNDS: usize = 5;
 const RUN: Duration = Duration::from_millis(300);
+const OFFER: Duration = Duration::from_secs(1);
+const STEP: u64 = 100_000;
+/// Beyond this a call starts late, which counts in its latency, so that none misses its deadline.
+const MOST_IN_FLIGHT: u64 = 4_096;
 const KEYS: u64 = 10_000;
 const BUSY_KEYS: u64 = 16;
 const INCR: &str = "return redis.call('INCR', KEYS[1])";
@@ -52,6 +58,11 @@ impl Contender {
             }
         }
     }
+}
+
+fn limiter(redis: &Redis, algorithm: Algorithm) -> Rc<Contender> {
+    let builder = redis.limiter(algorithm.name(), Quota::per_second(100)).algorithm(algorithm);
+    Rc::new(Contender::Limiter(builder.build().unwrap()))
 }
 
 struct Run {
@@ -102,8 +113,7 @@ async fn exact(title: &str, server: &Server, loads: &[u64]) {
             .push((name, Rc::new(Contender::Script { connection: connection.clone(), hash })));
     }
     for &algorithm in Algorithm::ALL {
-        let limiter = redis.limiter(algorithm.name(), Quota::per_second(100)).algorithm(algorithm);
-        contenders.push((algorithm.name(), Rc::new(Contender::Limiter(limiter.build().unwrap()))));
+        contenders.push((algorithm.name(), limiter(&redis, algorithm)));
     }
     // The worst case: each call lengthens the debt by seconds, so each must set a new expiry.
     let slow = redis.limiter("slow", Quota::per_hour(1_000)).build().unwrap();
@@ -122,9 +132,58 @@ async fn exact(title: &str, server: &Server, loads: &[u64]) {
         for ((name, _), its_runs) in contenders.iter().zip(&runs) {
             let Run { per_second, nanos } = &its_runs[ROUNDS / 2];
             let ratio = per_second / runs[0][ROUNDS / 2].per_second;
-            let [p50, p99] =
-                [0.5, 0.99].map(|quantile| nanos.value_at_quantile(quantile) as f64 / 1e6);
-            println!("| {name} | {per_second:.0} | {ratio:.2} | {p50:.2} | {p99:.2} |");
+            println!("| {name} | {per_second:.0} | {ratio:.2} | {} |", percentiles(nanos));
+        }
+    }
+}
+
+/// Starts calls at a steady rate whatever becomes of them, and times each from when it was due.
+/// `None` if the rate is not held: the last answer comes over 1% late.
+async fn offer(contender: &Rc<Contender>, per_second: u64) -> Option<Histogram<u64>> {
+    let nanos = Rc::new(RefCell::new(Histogram::new(3).unwrap()));
+    let (began, calls) = (Instant::now(), (per_second as f64 * OFFER.as_secs_f64()) as u64);
+    for call in 0..calls {
+        let due = began + Duration::from_nanos(call * 1_000_000_000 / per_second);
+        while Instant::now() < due || call - nanos.borrow().len() > MOST_IN_FLIGHT {
+            tokio::task::yield_now().await;
+        }
+        let (contender, nanos) = (Rc::clone(contender), Rc::clone(&nanos));
+        tokio::task::spawn_local(async move {
+            contender.call(call % KEYS).await;
+            nanos.borrow_mut().record(due.elapsed().as_nanos() as u64).unwrap();
+        });
+    }
+    while Rc::strong_count(&nanos) > 1 {
+        tokio::task::yield_now().await;
+    }
+    let nanos = Rc::into_inner(nanos).unwrap().into_inner();
+    assert_eq!(nanos.len(), calls, "a call failed");
+    (began.elapsed() < OFFER.mul_f64(1.01)).then_some(nanos)
+}
+
+fn percentiles(nanos: &Histogram<u64>) -> String {
+    let [p50, p99] = [0.5, 0.99].map(|quantile| nanos.value_at_quantile(quantile) as f64 / 1e6);
+    format!("{p50:.2} | {p99:.2}")
+}
+
+/// Raises the rate in steps until one is not held.
+async fn steady(server: &Server) {
+    let redis = Redis::connect(&server.url()).await.unwrap();
+    println!("\nOne server at a steady rate, for {OFFER:?} at each; latencies in ms\n");
+    println!("| | p50 at {STEP} a second | p99 | Highest rate held | p50 | p99 |");
+    println!("|---|--:|--:|--:|--:|--:|");
+    for &algorithm in Algorithm::ALL {
+        let (contender, mut held) = (limiter(&redis, algorithm), Vec::new());
+        server.run("FLUSHALL");
+        while let Some(nanos) = offer(&contender, STEP * (held.len() as u64 + 1)).await {
+            held.push(percentiles(&nanos));
+            server.run("FLUSHALL");
+        }
+        match held.first().zip(held.last()) {
+            Some((first, last)) => {
+                println!("| {algorithm} | {first} | {} | {last} |", STEP * held.len() as u64);
+            }
+            None => println!("| {algorithm} | not held | | | | |"),
         }
     }
 }
@@ -196,9 +255,7 @@ fn cluster_of_one() -> Server {
 
 fn main() {
     // `cargo test --all-targets` runs this too, without `--bench`.
-    if !std::env::args().any(|word| word == "--bench")
-        || !server::is_installed(&server::program(), "--version")
-    {
+    if !std::env::args().any(|word| word == "--bench") || !server::has_server() {
         return;
     }
     let words: Vec<String> =
@@ -211,6 +268,9 @@ fn main() {
         }
         if wants("cluster") {
             exact("A cluster node", &cluster_of_one(), &[256]).await;
+        }
+        if wants("steady") {
+            steady(&Server::start()).await;
         }
         if wants("fast") {
             fast(&Server::start()).await;

@@ -51,6 +51,10 @@ struct Options {
     #[arg(long, value_name = "URL", conflicts_with = "no_limit")]
     redis: Option<String>,
 
+    /// How long Redis may take before this gateway decides alone, on half of the quota
+    #[arg(long, value_name = "MS", default_value_t = 250, requires = "redis")]
+    redis_deadline: u64,
+
     /// Serve without the layer, to measure what it costs
     #[arg(long, conflicts_with_all = ["quota", "policy"])]
     no_limit: bool,
@@ -124,7 +128,8 @@ async fn shared_backend(
     observer: &Observer,
 ) -> Result<(Backend, Option<Watcher>)> {
     const NAME: &str = "gateway";
-    let redis = ratecell::redis::Redis::connect(url).await?;
+    let deadline = Duration::from_millis(options.redis_deadline);
+    let redis = ratecell::redis::Redis::builder(url).deadline(deadline).connect().await?;
     let Some(path) = &options.policy else {
         return Ok((redis.limiter(NAME, options.quota).build()?.into(), None));
     };

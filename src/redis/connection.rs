@@ -56,7 +56,10 @@ impl Redis {
         RedisLimiterBuilder::new(self.clone(), name, quota)
     }
 
-    /// Whether every key has a server in working order, as far as is known. For health checks.
+    /// Whether every key has a primary that is connected and answers. For health checks.
+    ///
+    /// One that answers with errors, as when it is out of memory, still counts. Those show in
+    /// [`last_error`](Self::last_error) and in degraded decisions.
     pub fn is_available(&self) -> bool {
         self.link.is_available()
     }
@@ -66,7 +69,8 @@ impl Redis {
         self.link.last_error()
     }
 
-    /// How many calls have been sent to a server, counting each redirect as one more.
+    /// How many calls have been sent to a server. Each redirect is one more, and calls that travel
+    /// together count singly.
     pub fn round_trips(&self) -> u64 {
         self.link.calls()
     }

@@ -52,3 +52,8 @@ pub use limiter::RedisLimiter;
 pub use outage::Outage;
 #[cfg(feature = "policy")]
 pub use policy::{RedisPolicy, RedisPolicyBuilder};
+
+/// Compiles the manual's examples.
+#[cfg(all(doctest, feature = "config", feature = "tower"))]
+#[doc = include_str!("../../docs/redis.md")]
+struct Manual;

@@ -17,8 +17,8 @@ use crate::policy::{Client, Mode, Policy, PolicyBuilder, PolicyConfig, Request, 
 impl Redis {
     /// Starts a policy whose limits every process that uses the same `name` shares.
     ///
-    /// `policy` is a [`PolicyConfig`], or a [`PolicyBuilder`] if there is to be an observer. Its clock
-    /// is the connection's.
+    /// `policy` is a [`PolicyConfig`], or a [`PolicyBuilder`] if there is to be an observer. Its
+    /// clock is the connection's.
     pub fn policy(&self, name: &str, policy: impl Into<PolicyBuilder>) -> RedisPolicyBuilder {
         RedisPolicyBuilder {
             redis: self.clone(),
@@ -64,7 +64,7 @@ impl RedisPolicy {
         let mut charges: Vec<_> = pending.charges().collect();
         if !charges.is_empty() {
             charges.sort_by_key(|charge| !charge.enforced);
-            let client = Digest::of(request.client());
+            let client = Digest::of(request.client);
             let mut parts: Vec<Part<'_>> = (charges.iter())
                 .map(|charge| {
                     let limit = &Prepared::of(charge.handle).limit;

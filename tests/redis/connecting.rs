@@ -20,11 +20,11 @@ async fn a_password_works_and_is_never_shown() {
     let url = |login: &str| format!("redis://{login}127.0.0.1:{}", server.port);
     let right = url(":hunter2%2F%40@");
     assert_eq!(passes_of_three(&right, "a").await, 2);
-    assert_refused(Redis::connect(&url("")).await, "needs a password");
+    assert_refused(try_connect(&url("")).await, "needs a password");
 
     let mut shown = Vec::new();
     for login in [":hunter2@", "hunter2:hunter2@", "hunter2@", ":hunter2/@@"] {
-        let error = Redis::connect(&url(login)).await.unwrap_err();
+        let error = try_connect(&url(login)).await.unwrap_err();
         assert!(error.to_string().contains("password"), "{error}");
         shown.push(format!("{error} {error:?}"));
     }
@@ -77,7 +77,7 @@ async fn databases_are_apart_and_a_unix_socket_reaches_the_same_one() {
 async fn a_server_without_scripts_or_a_deadline_of_zero_is_refused() {
     needs_redis!();
     let server = Server::with("rename-command EVAL \"\"");
-    assert_refused(Redis::connect(&server.url()).await, "EVAL");
+    assert_refused(try_connect(&server.url()).await, "EVAL");
     for deadline in [Duration::ZERO, Duration::MAX] {
         assert_refused(
             Redis::builder(&server.url()).deadline(deadline).connect().await,
@@ -106,7 +106,7 @@ fn certify(directory: &Path, name: &str, authority: Option<&str>) {
 #[tokio::test]
 async fn tls_checks_the_server_and_can_identify_the_client() {
     needs_redis!();
-    if !is_installed("openssl", "version") {
+    if !is_installed("openssl", "version", "OpenSSL ", 3) {
         return;
     }
     let directory = tempfile::tempdir().unwrap();
@@ -122,11 +122,11 @@ async fn tls_checks_the_server_and_can_identify_the_client() {
     ));
     let url = |options: &str| format!("rediss://127.0.0.1:{port}{options}");
     assert_eq!(passes_of_three(&url(&format!("?ca={at}/ca.pem")), "a").await, 2);
-    assert_refused(Redis::connect(&url(&format!("?ca={at}/stranger.pem"))).await, "certificate");
-    assert_refused(Redis::connect(&url("")).await, "certificate");
-    assert_refused(Redis::connect(&url(&format!("?ca={at}/ca.key"))).await, "no certificate");
+    assert_refused(try_connect(&url(&format!("?ca={at}/stranger.pem"))).await, "certificate");
+    assert_refused(try_connect(&url("")).await, "certificate");
+    assert_refused(try_connect(&url(&format!("?ca={at}/ca.key"))).await, "no certificate");
 
-    assert_refused(Redis::connect(&url(&format!("?cert={at}/client.pem"))).await, "go together");
+    assert_refused(try_connect(&url(&format!("?cert={at}/client.pem"))).await, "go together");
 
     for name in ["ca.pem", "client.pem", "client.key"] {
         let path = directory.path().join(name);
@@ -135,11 +135,37 @@ async fn tls_checks_the_server_and_can_identify_the_client() {
         fs::write(directory.path().join(format!("windows-{name}")), as_notepad_saves_it).unwrap();
     }
     server.run("CONFIG SET tls-auth-clients yes");
-    assert!(Redis::connect(&url(&format!("?ca={at}/ca.pem"))).await.is_err());
+    assert!(try_connect(&url(&format!("?ca={at}/ca.pem"))).await.is_err());
     let mutual = url(&format!("?ca={at}/ca.pem&cert={at}/client.pem&key={at}/client.key"));
     assert_eq!(passes_of_three(&mutual, "b").await, 2);
     assert_eq!(
         passes_of_three(&mutual.replace(&format!("{at}/"), &format!("{at}/windows-")), "c").await,
         2
     );
+}
+
+#[cfg(feature = "tracing")]
+#[tokio::test]
+async fn a_server_that_refuses_every_call_is_logged_sparingly_and_without_the_password() {
+    use tracing_subscriber::filter::dynamic_filter_fn;
+    use tracing_subscriber::layer::SubscriberExt;
+
+    needs_redis!();
+    let server = Server::with("requirepass hunter2\nmaxmemory 1");
+    let file = server.file("warnings");
+    let log = tracing_subscriber::fmt().with_writer(fs::File::create(&file).unwrap()).finish();
+    // For the whole process: under a scoped subscriber, other tests can switch the event off.
+    let this_test = std::thread::current().id();
+    let is_ours = dynamic_filter_fn(move |_, _| std::thread::current().id() == this_test);
+    tracing::subscriber::set_global_default(log.with(is_ours)).unwrap();
+
+    let redis = connect(&format!("redis://:hunter2@127.0.0.1:{}", server.port)).await;
+    let (limiter, began) =
+        (redis.limiter("api", quota("2/h")).build().unwrap(), std::time::Instant::now());
+    for _ in 0..200 {
+        assert!(limiter.check("a").await.is_degraded());
+    }
+    let log = fs::read_to_string(file).unwrap();
+    assert!(log.contains("maxmemory") && !log.contains("hunter2"), "{log}");
+    assert!(log.lines().count() as u64 <= 1 + began.elapsed().as_secs() / 10, "{log}");
 }

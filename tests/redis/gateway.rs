@@ -83,7 +83,9 @@ fn two_gateways_share_a_quota_or_a_policy_and_outlive_redis() {
         let (url, file) = (server.url(), server.file("policy.toml"));
         std::fs::write(&file, "[tiers.free]\nquota = '4/day'").unwrap();
         let value = if option == "--quota" { "4/day" } else { file.to_str().unwrap() };
-        let gateways = [(); 2].map(|()| Gateway::start(&binary, &["--redis", &url, option, value]));
+        let deadline = PATIENT.as_millis().to_string();
+        let arguments = ["--redis", &url, "--redis-deadline", &deadline, option, value];
+        let gateways = [(); 2].map(|()| Gateway::start(&binary, &arguments));
         assert_eq!(
             [0, 1, 1, 0, 1, 0].map(|index| gateways[index].status()),
             [200, 200, 200, 200, 429, 429]

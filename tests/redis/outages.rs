@@ -2,19 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
 
 use futures_util::future::join_all;
-use ratecell::redis::{Outage, Redis, RedisLimiter, RedisLimits};
+use ratecell::redis::{Leases, Outage, Redis, RedisLimiter, RedisLimits};
 use ratecell::{Algorithm, Decision, ManualClock, Outcome};
 
 use crate::support::*;
-
-const DEADLINE: Duration = millis(400);
-
-async fn impatient(url: &str) -> Redis {
-    Redis::builder(url).deadline(DEADLINE).clock(ManualClock::new()).connect().await.unwrap()
-}
 
 fn limiter(redis: &Redis, text: &str, outage: Outage) -> RedisLimiter {
     redis.limiter("api", quota(text)).on_outage(outage).local_capacity(100).build().unwrap()
@@ -92,16 +85,23 @@ async fn receipts_and_joint_limits_work_on_the_local_share() {
     assert_eq!(wide.peek("a").await.remaining(), 7);
 }
 
+/// Runs `calls` while tokio's clock leaps from timer to timer, and checks how long they took by it.
+async fn in_one_deadline<T>(calls: impl Future<Output = T>) -> T {
+    tokio::time::pause();
+    let began = tokio::time::Instant::now();
+    let (answers, waited) = (calls.await, began.elapsed());
+    tokio::time::resume();
+    assert!((PATIENT..=PATIENT + millis(1)).contains(&waited), "{waited:?}");
+    answers
+}
+
 #[tokio::test]
 async fn a_silent_server_costs_one_deadline_and_is_not_over_quota() {
     needs_redis!();
-    let server = Server::start();
-    let redis = impatient(&server.url()).await;
+    let Rig { server, redis, .. } = Rig::new().await;
     let limiter = limiter(&redis, "100/min", Outage::Deny);
     server.stall();
-    let began = std::time::Instant::now();
-    let decision = limiter.check("a").await;
-    assert!(began.elapsed() >= DEADLINE);
+    let decision = in_one_deadline(limiter.check("a")).await;
     assert_eq!((decision.outcome(), decision.is_degraded()), (Outcome::Unavailable, true));
     assert!(redis.last_error().unwrap().to_string().contains("did not answer within"));
 
@@ -110,12 +110,19 @@ async fn a_silent_server_costs_one_deadline_and_is_not_over_quota() {
         assert_eq!(at_once.map(|decision| decision.outcome()), Some(Outcome::Unavailable));
     }
     server.resume();
-    until_recovered(&limiter, "a").await;
-    assert_eq!(
-        limiter.peek("a").await.remaining(),
-        99,
-        "the late call ran once, and no other at all"
-    );
+    assert_eq!(until_recovered(&limiter, "a").await, 99, "the late call ran once, and no other");
+}
+
+#[tokio::test]
+async fn callers_that_wait_for_a_silent_servers_lease_share_one_deadline() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let builder = rig.builder(Algorithm::Gcra, "1,000/min").on_outage(Outage::Deny);
+    let limiter = builder.leases(Leases::new()).build().unwrap();
+    assert_eq!(flood(&limiter, "a", 1).await, 1);
+    rig.server.stall();
+    assert_eq!(in_one_deadline(degraded_flood(&limiter, "a", 50)).await, 0);
+    assert_eq!(rig.redis.round_trips(), 2, "one call asked for all of them");
 }
 
 #[tokio::test]
@@ -127,8 +134,7 @@ async fn a_call_whose_reply_is_lost_is_charged_once() {
         limiter(&connect_on(&proxy.url, &ManualClock::new()).await, "5/min", Outage::Allow);
     proxy.lose_next_reply();
     assert!(limiter.check("a").await.is_degraded());
-    until_recovered(&limiter, "a").await;
-    assert_eq!(limiter.peek("a").await.remaining(), 4);
+    assert_eq!(until_recovered(&limiter, "a").await, 4);
 }
 
 #[tokio::test]
@@ -192,7 +198,9 @@ async fn a_server_that_is_killed_restarted_and_stalled_under_load_charges_nothin
     const BURST: u64 = 100_000_000;
     // The server writes its log before it replies, so it forgets nothing that it has admitted.
     let mut server = Server::with("appendonly yes\nappendfsync no");
-    let redis = impatient(&server.url()).await;
+    // On a busy machine this deadline may be missed at any time, and nothing below minds that.
+    let builder = Redis::builder(&server.url()).deadline(millis(400)).clock(ManualClock::new());
+    let redis = builder.start_during_outage().connect().await.unwrap();
     let limiter = limiter(&redis, &format!("{BURST}/day"), Outage::Deny);
     let load = Arc::new(Load::default());
     let tasks = [(); TASKS as usize].map(|()| {
@@ -219,8 +227,7 @@ async fn a_server_that_is_killed_restarted_and_stalled_under_load_charges_nothin
     join_all(tasks).await.into_iter().for_each(Result::unwrap);
 
     let (admitted, sent) = (load.by_redis.load(SeqCst), redis.round_trips());
-    until_recovered(&limiter, "a").await;
-    let charged = BURST - limiter.peek("a").await.remaining();
+    let charged = BURST - until_recovered(&limiter, "a").await;
     assert!(
         admitted <= charged && charged <= sent,
         "{admitted} admitted, {charged} charged, {sent} sent"

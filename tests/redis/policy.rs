@@ -121,3 +121,18 @@ async fn an_outage_bans_nobody() {
         (0, Status::Unavailable)
     );
 }
+
+/// The names are part of the stored format: a release that changed them would refill everybody.
+#[tokio::test]
+async fn a_policys_keys_keep_their_names() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let policy = rig.redis.policy("api", config(FILE)).build().unwrap();
+    for (client, path) in [("partner", "/"), ("203.0.113.7", "/login"), ("2001:db8::17", "/")] {
+        let request = Request::new(Client::parse(client)).route("GET", path);
+        assert!(policy.check(request).await.is_allowed());
+    }
+    let mut keys: Vec<String> = rig.server.query("KEYS *");
+    keys.sort();
+    assert_eq!(keys, include_str!("fixtures/format-1-policy.txt").lines().collect::<Vec<_>>());
+}

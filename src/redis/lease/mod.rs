@@ -37,14 +37,16 @@ const DEFAULT_SHARE: u64 = 8;
 ///   see up to `M` more than the quota allows.
 ///
 /// When Redis has no more for a key, it is asked again after a fiftieth of the lifetime at the
-/// earliest, and `retry_after()` includes that. A decision made from a lease reports Redis's balance as last seen, plus the lease's.
+/// earliest, and `retry_after()` includes that. A decision made from a lease reports Redis's
+/// balance as last seen, plus the lease's.
 ///
 /// ```no_run
 /// use ratecell::Quota;
 /// use ratecell::redis::Leases;
 ///
 /// # fn run(redis: ratecell::redis::Redis) -> Result<(), ratecell::Error> {
-/// let limiter = redis.limiter("api", Quota::per_second(50_000)).leases(Leases::new().max_units(500)).build()?;
+/// let leases = Leases::new().max_units(500);
+/// let limiter = redis.limiter("api", Quota::per_second(50_000)).leases(leases).build()?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

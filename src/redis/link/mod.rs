@@ -92,6 +92,9 @@ struct Shared {
     /// Servers that calls were sent on to, which may own no slot yet.
     redirects: Mutex<HashSet<Address>>,
     last_error: ArcSwapOption<Error>,
+    /// A server can refuse every call, and that must not flood the log.
+    #[cfg(feature = "tracing")]
+    warnings: crate::GlobalLimiter,
 }
 
 impl Shared {
@@ -101,6 +104,10 @@ impl Shared {
     }
 
     fn report(&self, error: &Error) {
+        #[cfg(feature = "tracing")]
+        if self.warnings.check().is_allowed() {
+            tracing::warn!(%error, "trouble with Redis; the outage policy decides calls that fail");
+        }
         self.last_error.store(Some(Arc::new(error.clone())));
     }
 
@@ -134,6 +141,8 @@ impl Link {
             wake: Notify::new(),
             redirects: Mutex::default(),
             last_error: ArcSwapOption::empty(),
+            #[cfg(feature = "tracing")]
+            warnings: crate::GlobalLimiter::new(crate::Quota::per_minute(6).burst(1))?,
         });
         let mut supervisor = Supervisor::new(Arc::clone(&shared));
         match supervisor.refresh().await {
@@ -209,7 +218,8 @@ impl Link {
                     Failure::Demoted => {
                         let mut published = self.shared.published.subscribe();
                         self.retire(&node, fault(node.address(), "is no longer the primary"));
-                        if owner().is_some_and(|owner| Arc::ptr_eq(&owner, &node)) {
+                        // A round that began before the demotion publishes the old node again.
+                        while owner().is_some_and(|owner| Arc::ptr_eq(&owner, &node)) {
                             let _ = published.changed().await;
                         }
                         Ok(owner())
@@ -227,10 +237,6 @@ impl Link {
 
     /// Takes a node out of use, so that later calls fail at once, and has it replaced.
     fn retire(&self, node: &Node, error: Error) -> Error {
-        #[cfg(feature = "tracing")]
-        if !node.has_failed() {
-            tracing::warn!(%error, "the outage policy applies until Redis is reached again");
-        }
         self.shared.report(&error);
         node.set_failed();
         self.shared.wake.notify_one();

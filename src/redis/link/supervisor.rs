@@ -34,6 +34,8 @@ pub(super) struct Supervisor {
     layout: Layout,
     nodes: HashMap<Address, Arc<Node>>,
     sentinel: Option<Connection>,
+    /// The server that has already said in this round that it is a primary.
+    confirmed: Option<Address>,
     /// How long a new connection may take over its first script.
     probe_patience: Duration,
 }
@@ -46,6 +48,7 @@ impl Supervisor {
             layout: Layout::new(),
             nodes: HashMap::new(),
             sentinel: None,
+            confirmed: None,
         }
     }
 
@@ -71,6 +74,7 @@ impl Supervisor {
     /// One round. Fails if it leaves no server to call.
     pub async fn refresh(&mut self) -> Result<(), Error> {
         self.nodes.retain(|_, node| !node.has_failed());
+        self.confirmed = None;
         let mut trouble = None;
         match self.discover().await {
             Ok(layout) => self.layout = layout,
@@ -116,6 +120,9 @@ impl Supervisor {
 
     async fn reach_primary(&self, address: &Address) -> Result<Arc<Node>, Error> {
         let node = self.reach(address).await?;
+        if self.confirmed.as_ref() == Some(address) {
+            return Ok(node);
+        }
         let patience = self.shared.settings.patience();
         match node.connection().hello(patience).await?.is_replica {
             true => Err(is_replica(address)),
@@ -170,7 +177,7 @@ impl Supervisor {
         // A sentinel that is cut off names the old primary; the next one may know better.
         let node = self.reach_primary(&primary).await?;
         self.nodes.insert(primary.clone(), node);
-        self.sentinel = Some(sentinel);
+        (self.sentinel, self.confirmed) = (Some(sentinel), Some(primary.clone()));
         Ok(vec![(0..=SLOTS - 1, primary)])
     }
 
@@ -179,6 +186,7 @@ impl Supervisor {
         self.nodes.insert(address.clone(), Arc::clone(&node));
         let patience = self.shared.settings.patience();
         let hello = node.connection().hello(patience).await?;
+        self.confirmed = (!hello.is_replica).then(|| address.clone());
         if !hello.is_cluster {
             return match hello.is_replica {
                 true => Err(is_replica(address)),

@@ -9,12 +9,12 @@ use ratecell::redis::{Redis, RedisLimiter, RedisLimiterBuilder};
 use ratecell::{Algorithm, Error, ManualClock, Quota};
 
 pub use self::proxy::Proxy;
-pub use self::server::{Server, free_port, is_installed, program};
+pub use self::server::{Server, free_port, has_server, is_installed};
 
 /// Ends the test if there is no server to run it on.
 macro_rules! needs_redis {
     () => {
-        if !$crate::support::is_installed(&$crate::support::program(), "--version") {
+        if !$crate::support::has_server() {
             return;
         }
     };
@@ -35,8 +35,12 @@ pub const fn millis(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
+pub async fn try_connect(url: &str) -> Result<Redis, Error> {
+    Redis::builder(url).deadline(PATIENT).connect().await
+}
+
 pub async fn connect(url: &str) -> Redis {
-    Redis::builder(url).deadline(PATIENT).connect().await.unwrap()
+    try_connect(url).await.unwrap()
 }
 
 /// A server and a connection on a manual clock, which starts at a multiple of a day.
@@ -101,8 +105,16 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     }
 }
 
-pub async fn until_recovered(limiter: &RedisLimiter, key: &str) {
-    eventually("Redis decides again", async || !limiter.peek(key).await.is_degraded()).await;
+/// What is left of `key`'s budget, as soon as Redis says.
+pub async fn until_recovered(limiter: &RedisLimiter, key: &str) -> u64 {
+    let mut left = 0;
+    eventually("Redis decides again", async || {
+        let decision = limiter.peek(key).await;
+        left = decision.remaining();
+        !decision.is_degraded()
+    })
+    .await;
+    left
 }
 
 #[track_caller]

@@ -1,43 +1,60 @@
 //! A server process that lives as long as its handle.
 
-use std::collections::HashSet;
 use std::fs;
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
-pub fn program() -> String {
+fn program() -> String {
     std::env::var("RATECELL_REDIS_SERVER").unwrap_or_else(|_| "redis-server".to_owned())
 }
 
-/// Whether `program` runs. If not, the calling test is named as left out, or fails if it is required.
-pub fn is_installed(program: &str, version_flag: &str) -> bool {
-    if Command::new(program).arg(version_flag).output().is_ok() {
+/// Whether there is a server with all the commands that the tests use.
+pub fn has_server() -> bool {
+    is_installed(&program(), "--version", "v=", 7)
+}
+
+/// Whether `program flag` prints `label` and then a major version of at least `least`.
+/// If not, the calling test is named as left out, or fails if it is required.
+pub fn is_installed(program: &str, flag: &str, label: &str, least: u32) -> bool {
+    let version = Command::new(program).arg(flag).output().ok().and_then(|output| {
+        let text = String::from_utf8(output.stdout).ok()?;
+        text.split_once(label)?.1.split('.').next()?.parse::<u32>().ok()
+    });
+    if version >= Some(least) {
         return true;
     }
+    let lack = format!("{program} {least} or later is not installed");
     let is_required = std::env::var("RATECELL_REQUIRE_REDIS").is_ok_and(|value| value == "1");
-    assert!(!is_required, "RATECELL_REQUIRE_REDIS=1, but {program} is not installed");
+    assert!(!is_required, "RATECELL_REQUIRE_REDIS=1, but {lack}");
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
     // Not `eprintln!`, whose output a passing test would swallow.
-    let _ = std::io::stderr()
-        .write_all(format!("left out {test}: {program} is not installed\n").as_bytes());
+    let _ = std::io::stderr().write_all(format!("left out {test}: {lack}\n").as_bytes());
     false
 }
 
-/// A port that no other test of this run gets. It is below the range that outgoing connections
-/// use, so it stays free while its server is down.
+/// A port that no other test gets, in this process or another. It is below the range that outgoing
+/// connections use, so it stays free while its server is down.
 pub fn free_port() -> u16 {
-    static GIVEN: LazyLock<Mutex<HashSet<u16>>> = LazyLock::new(Mutex::default);
-    let mut given = GIVEN.lock().unwrap();
-    let first = 10_000 + (std::process::id() % 100 * 200) as u16;
-    let is_free =
-        |port: &u16| given.insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
-    (first..32_768).find(is_free).expect("no free port")
+    // The UDP port of the same number is the claim, and is held until the process ends.
+    static CLAIMS: Mutex<Vec<UdpSocket>> = Mutex::new(Vec::new());
+    let claim = |port: u16| {
+        let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+        let claim = UdpSocket::bind(address).ok()?;
+        // Not a listener: a child that another thread is starting would hold that for a moment.
+        let trial = TcpSocket::new_v4().unwrap();
+        trial.set_reuseaddr(true).unwrap();
+        trial.bind(address).ok()?;
+        CLAIMS.lock().unwrap().push(claim);
+        Some(port)
+    };
+    (10_000..32_768).find_map(claim).expect("no free port")
 }
 
 pub struct Server {
