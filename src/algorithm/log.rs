@@ -10,7 +10,8 @@
 //! which is during their writer's call, and writes them before any charge of its own.
 //!
 //! The word's upper bits hold the time of the last charge, rounded down to a *grain* no longer than
-//! the period. The position cannot go round within one grain, so no word recurs.
+//! the period. The position cannot go round within one grain, so no word recurs. What room is left
+//! holds a *hint* of the units in use, which only says where to start reading the ring.
 
 use std::hint::select_unpredictable;
 
