@@ -65,6 +65,12 @@ fn an_ambiguous_file_gets_the_cause_and_the_flag() {
 }
 
 #[test]
+fn costs_that_may_have_decimals_stop_the_run() {
+    let log = format!("ip,time,seconds\na,{START},0.125\na,{START},1.250\n");
+    replay(log, "--cost seconds").assert_fails(1, &["line 3", "`1.250`", "--cost"]);
+}
+
+#[test]
 fn a_flag_that_names_no_field_lists_those_there_are() {
     replay(format!("ip,time\na,{START}\n"), "--cost tokens")
         .assert_fails(1, &["--cost tokens", "`ip`, `time`"]);

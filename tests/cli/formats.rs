@@ -151,6 +151,39 @@ fn tables_as_spreadsheets_export_them() {
 }
 
 #[test]
+fn a_title_that_looks_like_a_header_gives_way_to_the_real_one() {
+    assert_reads("Account,Acme,Date,2024-01-31\nPlan,Pro\n\n".to_owned() + &csv(REQUESTS), "");
+    for note in ["a;ip;time;b", "\"\nip,time\n\""] {
+        assert_reads("ip,note,time\n".to_owned() + &lines(&format!("IP,{note},UNIX")), "");
+    }
+}
+
+#[test]
+fn costs_with_thousands_points_are_all_read() {
+    let log = format!("ip;time;bytes\na;{START};2.000\na;{START};1.500\na;{START};5\n");
+    let report = Scratch::new().with("log", log).json("replay log -q 10k/min --cost bytes");
+    assert_eq!([&report["skipped"], &report["results"][0]["worst_burst"]], [0, 3_505]);
+}
+
+#[test]
+fn caddys_own_messages_are_not_requests() {
+    let start = r#"{"ts":1.5,"logger":"admin","msg":"started","address":"localhost:2019"}
+{"ts":1.5,"logger":"http","msg":"enabling HTTP/3 listener","addr":":443"}
+{"ts":1.5,"logger":"admin.api","msg":"received request","remote_ip":"127.0.0.1"}
+"#;
+    let failed_requests = lines(
+        r#"{"ts":UNIX,"logger":"http.log.error.log0","request":{"client_ip":"IP"}}
+{"ts":UNIX,"logger":"http.log.access.log0","request":{"client_ip":"IP"}}"#,
+    );
+    let scratch = Scratch::new().with("log", start.to_owned() + &failed_requests);
+    let report = scratch.json("replay log -q 1/min");
+    assert_eq!([&report["requests"], &report["clients"], &report["skipped"]], [4, 2, 7]);
+    assert_eq!(report["results"][0]["denied"], 1);
+
+    assert_reads(lines(r#"{"ts":UNIX,"logger":"http","msg":"request","ip":"IP"}"#), "");
+}
+
+#[test]
 fn line_ends_marks_and_stray_bytes_change_nothing() {
     for clean in [common(), csv(REQUESTS), lines(r#"{"ip":"IP","time":UNIX}"#)] {
         assert_reads(clean.replace('\n', "\r\n"), "");

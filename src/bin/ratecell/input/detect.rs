@@ -43,6 +43,21 @@ impl Format {
         }
     }
 
+    /// Whether this line is the real header, and what was taken for one was a title such as
+    /// `Account,Acme,Date,2024-03-05`.
+    pub fn yields_to(&self, line: Line<'_>, options: &Options, sink: &Sink<'_>) -> bool {
+        let is_header =
+            |separator| matches!(Table::detect(line.text, separator, options), Some(Ok(_)));
+        // Every row has the columns that are chosen by number.
+        let by_number =
+            |flag: &Option<String>| flag.as_ref().is_some_and(|flag| flag.parse::<usize>().is_ok());
+        sink.requests == 0
+            && line.number <= MAX_TITLE
+            && matches!(self, Self::Table(table) if !table.could_hold(line))
+            && !by_number(&options.time)
+            && SEPARATORS.into_iter().any(is_header)
+    }
+
     pub fn into_layout(self) -> Layout {
         match self {
             Self::Access(log) => log.layout,
@@ -105,7 +120,9 @@ impl Detector {
         if let Some(json) = JsonLines::detect(line.text, options) {
             return Ok(self.weigh(line, json)?.map(Format::Json));
         }
-        if let [b'[' | b'{'] | [b'[', b'{', ..] = line.text.trim_ascii() {
+        if line.number <= MAX_TITLE
+            && let [b'[' | b'{'] | [b'[', b'{', ..] = line.text.trim_ascii()
+        {
             let advice = "this JSON is not one object a line; `jq -c '.[]'` rewrites an array, \
                           and `jq -c .` indented objects";
             self.note(line, 2, advice);

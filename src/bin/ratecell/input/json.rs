@@ -19,6 +19,8 @@ const MAX_DEPTH: usize = 6;
 const MAX_FIELDS: usize = 2_000;
 const MAX_NAME: usize = 256;
 
+const CADDYS_OWN: &str = "it is one of Caddy's own messages, not a line of its access log";
+
 pub struct JsonLines {
     /// The way to each field of the line that the choice was made from.
     paths: Vec<Vec<String>>,
@@ -29,6 +31,9 @@ impl JsonLines {
     /// `None` if the line is no JSON object.
     pub fn detect(text: &[u8], options: &Options) -> Option<Result<Self, Mismatch>> {
         with_object(text, |object| {
+            if object.is_caddys_own() {
+                return Err(Mismatch::Missing { found: 0, message: CADDYS_OWN.into() });
+            }
             let mut paths = Vec::new();
             collect_paths(object, &mut Vec::new(), &mut paths);
             let names: Vec<String> = paths.iter().map(|path| path.join(".")).collect();
@@ -39,6 +44,10 @@ impl JsonLines {
     pub fn read(&self, line: Line<'_>, sink: &mut Sink<'_>) -> Result<()> {
         let Choice { key, time, date, cost, method, target, address, .. } = self.choice;
         let accepted = with_object(line.text, |object| {
+            if object.is_caddys_own() {
+                sink.skip(line, CADDYS_OWN);
+                return Ok(());
+            }
             let values =
                 [Some(key), Some(time), date, cost, method, target, address].map(|field| {
                     field.and_then(|field| object.find(&self.paths[field])).unwrap_or_default()
@@ -94,8 +103,23 @@ impl<'a> Object<'a> {
         text.starts_with('{').then(|| serde_json::from_str(text).ok())?
     }
 
-    fn find(&self, path: &[String]) -> Option<Cow<'a, str>> {
+    /// Caddy writes these among its requests. Some name an address that it listens on, and an
+    /// error repeats the request that caused it.
+    fn is_caddys_own(&self) -> bool {
+        match self.find(&["logger"]).as_deref() {
+            None => false,
+            // Other programs may give their access log this name.
+            Some("http") => self.find(&["addr"]).is_some(),
+            Some(logger) => {
+                matches!(logger.split('.').next(), Some("admin" | "http" | "tls"))
+                    && !logger.contains(".access")
+            }
+        }
+    }
+
+    fn find(&self, path: &[impl AsRef<str>]) -> Option<Cow<'a, str>> {
         let (first, rest) = path.split_first()?;
+        let first = first.as_ref();
         let (_, value) = self.0.iter().find(|(Text(name), _)| name.eq_ignore_ascii_case(first))?;
         let mut value = value.get();
         if !rest.is_empty() {

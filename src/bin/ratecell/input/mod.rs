@@ -3,6 +3,7 @@
 mod access;
 mod cells;
 mod client;
+mod cost;
 mod detect;
 mod fields;
 mod json;
@@ -76,7 +77,7 @@ pub fn read(
     let mut format: Option<Format> = None;
 
     while let Some(line) = lines.next()? {
-        if format.is_none() {
+        if format.as_ref().is_none_or(|format| format.yields_to(line, options, &sink)) {
             format = detector.examine(line, options, &mut sink)?;
         }
         if let Some(format) = &mut format {
@@ -93,6 +94,7 @@ pub fn read(
             None => bail!("there is a header, but no request below it"),
         }
     }
+    sink.costs.finish()?;
     let source = Source {
         name: name.to_owned(),
         layout: format.map(Format::into_layout),

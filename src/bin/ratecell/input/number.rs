@@ -39,32 +39,12 @@ impl Decimal {
         }
     }
 
-    fn whole(self) -> Option<u64> {
+    pub fn whole(self) -> Option<u64> {
         let whole = self.scaled(0)?;
         let back = Self { digits: whole, exponent: 0 };
         let exact = self.exponent >= 0 || back.scaled(-self.exponent) == Some(self.digits);
         u64::try_from(whole).ok().filter(|_| exact)
     }
-}
-
-/// A request's cost. Access logs write `-` for no bytes.
-pub fn cost(text: &[u8]) -> Result<u64, &'static str> {
-    const NOT_WHOLE: &str = "its cost is not a whole number";
-    if text == b"-" {
-        return Ok(0);
-    }
-    let text = str::from_utf8(text).map_err(|_| NOT_WHOLE)?;
-    if let Ok(cost) = text.parse() {
-        return Ok(cost);
-    }
-    let Some(digits) = in_thousands(text) else {
-        return Decimal::parse(text.as_bytes()).and_then(Decimal::whole).ok_or(NOT_WHOLE);
-    };
-    // A cost is whole, so 1.234 has one reading. 1.000 has two.
-    if digits.len() <= 6 && text.ends_with(".000") {
-        return Err("its cost could have a decimal point or a thousands point");
-    }
-    digits.parse().map_err(|_| NOT_WHOLE)
 }
 
 /// The digits of a number grouped as `1,234,567`, `1.234.567` or `1 234 567`.
@@ -75,23 +55,4 @@ pub fn in_thousands(text: &str) -> Option<String> {
         && !first.starts_with('0')
         && rest.split(separator).all(|group| group.len() == 3);
     is_grouped.then(|| text.replace(separator, ""))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn costs_are_read_as_spreadsheets_write_them() {
-        for text in ["1200", "1,200", "1.200", "1\u{a0}200", "1200.0", "1.2E+03"] {
-            assert_eq!(cost(text.as_bytes()), Ok(1200), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_cost_that_is_not_surely_whole_is_refused() {
-        for text in ["", "n/a", "-5", "1.5", "0.125", "1.000", "1,200.000", "1e30", "1e-99"] {
-            assert!(cost(text.as_bytes()).is_err(), "{text}");
-        }
-    }
 }

@@ -4,10 +4,11 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 
+use super::cost::CostReader;
 use super::lines::Line;
 use super::text::excerpt;
 use super::time::{TimeFault, TimeReader};
-use super::{Options, Origin, Traffic, client, number};
+use super::{Options, Origin, Traffic, client};
 
 /// The text of one request's fields. Those that are absent or not wanted are empty.
 #[derive(Default)]
@@ -45,6 +46,7 @@ pub struct Sink<'a> {
     options: &'a Options,
     traffic: &'a mut Traffic,
     pub times: TimeReader,
+    pub costs: CostReader,
     pub requests: u64,
     pub skipped: u64,
     pub first_skipped: Option<Skipped>,
@@ -58,6 +60,7 @@ impl<'a> Sink<'a> {
             options,
             traffic,
             times: TimeReader::new(options.time_format.clone(), options.zone.clone()),
+            costs: CostReader::default(),
             requests: 0,
             skipped: 0,
             first_skipped: None,
@@ -92,7 +95,11 @@ impl<'a> Sink<'a> {
             }
         };
         let key = record.key.trim_ascii();
-        let cost = self.options.cost.as_ref().map(|_| number::cost(record.cost.trim_ascii()));
+        let cost = self
+            .options
+            .cost
+            .as_ref()
+            .map(|_| self.costs.read(record.cost.trim_ascii(), line.number));
         match (time, key, cost.transpose()) {
             (Err(reason), ..) | (.., Err(reason)) => self.skip(line, reason),
             (_, b"" | b"-", _) => self.skip(line, "it names no client (see --key)"),

@@ -88,6 +88,14 @@ impl Table {
         self.take_quote_literally(sink)
     }
 
+    /// Whether the line may be a request, or part of one.
+    pub fn could_hold(&self, line: Line<'_>) -> bool {
+        let mut cells = Cells::default();
+        self.open_lines > 0
+            || cells.split(line.text, self.separator) == Quotes::Open
+            || cells.get(line.text, self.choice.time).iter().any(u8::is_ascii_digit)
+    }
+
     /// Reads what is held back behind an open quote.
     pub fn flush(&mut self, sink: &mut Sink<'_>) -> Result<()> {
         while self.open_lines > 0 {
