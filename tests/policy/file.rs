@@ -60,11 +60,19 @@ fn a_mistake_is_given_with_its_line_its_key_and_what_is_allowed() {
         ("rules = { path = '/' }", "rules", "[[rules]]"),
         ("default_tier = free/1", "default_tier", "needs quotes"),
         ("default_tier = “free”", "default_tier", "straight quotes"),
+        ("capacity\u{a0}= 10", "capacity", "no-break"),
+        ("capacity =\u{200b} 10", "capacity", "zero-width"),
     ] {
         let error = error(&format!("# policy\n{mistake}\n[tiers.free]\nquota = '1/s'"));
         assert!(error.starts_with(&format!("line 2: {key}: ")), "{mistake} gave {error}");
         assert!(error.contains(allowed), "{mistake} gave {error}");
     }
+}
+
+#[test]
+fn a_markdown_fence_is_named() {
+    let error = error("```toml\n[tiers.free]\nquota = '1/s'\n```");
+    assert!(error.starts_with("line 1: ") && error.ends_with("Markdown fence"), "{error}");
 }
 
 #[test]

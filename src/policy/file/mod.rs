@@ -109,12 +109,22 @@ fn syntax_error(cause: &toml::de::Error, text: &str, lines: &Lines) -> Error {
     let key = if known { format!(" {}:", key.trim()) } else { String::new() };
     let hint = if written.contains(['“', '”', '‘', '’']) {
         "; use straight quotes"
+    } else if written.contains(is_invisible) {
+        "; the line holds a no-break or zero-width space, so type it again"
+    } else if written.trim_start().starts_with("```") {
+        "; remove the Markdown fence"
     } else if value.contains('/') && !value.contains(['"', '\'']) {
         "; text needs quotes, as in quota = \"100/min\""
     } else {
         ""
     };
     Error::new(format!("line {line}:{key} not valid TOML: {}{hint}", cause.message()))
+}
+
+/// What comes along when text is copied from a web page or a chat.
+fn is_invisible(character: char) -> bool {
+    character.is_whitespace() && !character.is_ascii()
+        || matches!(character, '\u{200b}'..='\u{200d}' | '\u{2060}' | '\u{feff}')
 }
 
 fn policy(root: &Node<'_>) -> Result<PolicyConfig, Error> {
