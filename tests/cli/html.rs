@@ -12,7 +12,9 @@ fn the_page_has_its_charts_and_fetches_nothing() {
             &page,
             &["over time", "algorithms compared", "sliding-window-log", "rate and burst"],
         );
-        assert_eq!(page.matches("<svg").count(), 2);
+        for size in ["wide", "narrow"] {
+            assert_eq!(page.matches(&format!("class={size}><svg")).count(), 2);
+        }
         for outside in ["<script", "<link", "src=", "href=", "url(", "@import"] {
             assert!(!page.contains(outside), "{outside}");
         }

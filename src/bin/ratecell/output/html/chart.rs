@@ -22,7 +22,6 @@ pub const GREY: RGBColor = RGBColor(90, 100, 112);
 
 /// Distances between labels that read well on a clock, in seconds.
 const TICKS: [u64; 13] = [1, 5, 10, 30, 60, 300, 600, 1_800, 3_600, 7_200, 10_800, 21_600, 43_200];
-const MAX_LABELS: u64 = 9;
 const DAY: u64 = 86_400;
 
 pub struct Series<'a> {
@@ -31,10 +30,36 @@ pub struct Series<'a> {
     pub colour: RGBColor,
 }
 
+/// One of the sizes that a chart is drawn in. The style sheet shows the one that fits the screen.
+struct Size {
+    class: &'static str,
+    pixels: (u32, u32),
+    max_labels: u64,
+    stroke: u32,
+}
+
+const SIZES: [Size; 2] = [
+    Size { class: "wide", pixels: (1_000, 240), max_labels: 9, stroke: 2 },
+    Size { class: "narrow", pixels: (460, 240), max_labels: 3, stroke: 1 },
+];
+
 pub fn over_time(timeline: &Timeline, all: &[Series<'_>]) -> Result<Html> {
+    let mut parts = Vec::new();
+    for size in &SIZES {
+        parts.push(element(&format!("div class={}", size.class), draw(timeline, all, size)?));
+    }
+    let key = |series: &Series<'_>| {
+        let RGBColor(red, green, blue) = series.colour;
+        element(&format!("li style='border-color:rgb({red},{green},{blue})'"), text(&series.name))
+    };
+    parts.push(element("ul class=key", all.iter().map(key).collect()));
+    Ok(element("figure", parts.into_iter().collect()))
+}
+
+fn draw(timeline: &Timeline, all: &[Series<'_>], size: &Size) -> Result<Html> {
     let second = |step: usize| timeline.time(step) / 1_000_000_000;
     let (start, end) = (second(0), second(timeline.steps));
-    let least = (end - start).div_ceil(MAX_LABELS);
+    let least = (end - start).div_ceil(size.max_labels);
     let tick = TICKS.into_iter().find(|&tick| tick >= least).unwrap_or(least.next_multiple_of(DAY));
     let ticks = (start.next_multiple_of(tick)..=end).step_by(tick as usize).collect();
     let pattern = match tick {
@@ -47,7 +72,7 @@ pub fn over_time(timeline: &Timeline, all: &[Series<'_>]) -> Result<Html> {
 
     let mut svg = String::new();
     {
-        let area = SVGBackend::with_string(&mut svg, (1_000, 240)).into_drawing_area();
+        let area = SVGBackend::with_string(&mut svg, size.pixels).into_drawing_area();
         let mut chart = ChartBuilder::on(&area)
             .margin_top(10)
             .margin_right(40)
@@ -71,18 +96,9 @@ pub fn over_time(timeline: &Timeline, all: &[Series<'_>]) -> Result<Html> {
             // A count holds for its whole step.
             let level = |(step, &count)| [(second(step), count), (second(step + 1), count)];
             let points = series.counts.iter().enumerate().flat_map(level);
-            chart.draw_series(LineSeries::new(points, series.colour.stroke_width(2)))?;
+            chart.draw_series(LineSeries::new(points, series.colour.stroke_width(size.stroke)))?;
         }
         area.present()?;
     }
-
-    let key = |series: &Series<'_>| {
-        let RGBColor(red, green, blue) = series.colour;
-        element(&format!("li style='border-color:rgb({red},{green},{blue})'"), text(&series.name))
-    };
-    let parts = [
-        element("div class=scroll", Html::drawing(svg)),
-        element("ul class=key", all.iter().map(key).collect()),
-    ];
-    Ok(element("figure", parts.into_iter().collect()))
+    Ok(Html::drawing(svg))
 }

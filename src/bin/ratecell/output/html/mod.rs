@@ -112,7 +112,7 @@ fn over_time(report: &Report<'_>, replayer: &Replayer<'_>) -> Result<Html> {
     let step = period(timeline.step());
     let all = [Series { name: "all requests".into(), counts: &requests, colour: GREY }];
     Ok(section(
-        "Traffic and denials over time",
+        "Traffic and denials over time (UTC)",
         [
             element("h3", text(format!("Requests in each {step}"))),
             chart::over_time(timeline, &all)?,
