@@ -69,7 +69,6 @@ impl Clock {
 
     /// Ends when this clock has moved on by `duration`.
     #[cfg(feature = "tower")]
-    #[allow(dead_code)]
     pub(crate) fn sleep(&self, duration: Duration) -> Sleep {
         match &self.0 {
             Choice::Manual(clock) => Sleep::until(clock, clock.now().saturating_add(duration)),

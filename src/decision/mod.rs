@@ -203,7 +203,6 @@ impl Decision {
     }
 
     #[cfg(feature = "redis")]
-    #[allow(dead_code)]
     pub(crate) fn degraded(self) -> Self {
         Self { is_degraded: true, ..self }
     }

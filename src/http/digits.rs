@@ -15,7 +15,7 @@ const SMALL: usize = 10_usize.pow(WIDTH as u32);
 
 /// "0000", "0001" and so on, end to end.
 static SMALL_NUMBERS: &str = {
-    const BYTES: [u8; SMALL * WIDTH] = {
+    static BYTES: [u8; SMALL * WIDTH] = {
         let (mut bytes, mut at) = ([0; SMALL * WIDTH], 0);
         while at < bytes.len() {
             let place = 10_usize.pow((WIDTH - 1 - at % WIDTH) as u32);

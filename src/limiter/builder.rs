@@ -105,7 +105,6 @@ impl Builder {
 
     /// Hashes keys as `old` does, so that the new limiter can inherit its debts.
     #[cfg(any(feature = "policy", ratecell_loom))]
-    #[allow(dead_code)]
     pub(crate) fn succeeding(self, old: &Limiter) -> Self {
         Self { predecessor: Some(old.clone()), ..self }
     }

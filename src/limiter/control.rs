@@ -37,7 +37,6 @@ impl Limiter {
 
     /// Raises each key's use to at least what it has in `old`, which this limiter succeeds.
     #[cfg(any(feature = "policy", ratecell_loom))]
-    #[allow(dead_code)]
     pub(crate) fn inherit_debts(&self, old: &Self) {
         let table = &old.shared.table;
         let used = |limiter: &Self, tag| {
@@ -103,7 +102,6 @@ impl Control {
     }
 
     #[cfg(feature = "policy")]
-    #[allow(dead_code)]
     pub(crate) fn accepts(&self, quota: Quota) -> bool {
         self.rule_for(quota).is_ok()
     }

@@ -40,7 +40,8 @@ fn integers_with_the_same_bits_are_not() {
 
 #[test]
 fn text_is_one_key_however_it_is_owned() {
-    assert!(same("alice", String::from("alice")) && same("alice", &&"alice"));
+    let borrowed: &&str = &"alice";
+    assert!(same("alice", String::from("alice")) && same("alice", borrowed));
     assert!(same(b"alice".as_slice(), b"alice".to_vec()) && same(b"alice", b"alice".to_vec()));
     assert!(!same("alice", "Alice") && !same("7", 7) && !same("", ()) && !same(0, ()));
     assert!(same((), ()));

@@ -37,7 +37,7 @@ pub fn duration(time: Duration) -> String {
     match time.as_secs() {
         _ if time.is_zero() => "0s".into(),
         0 => format!("{}ms", time.as_nanos().div_ceil(1_000_000)),
-        ..60 => format!("{:.1}s", time.as_secs_f64()),
+        1..60 => format!("{:.1}s", time.as_secs_f64()),
         seconds @ ..3_600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
         seconds @ ..86_400 => format!("{}h {:02}m", seconds / 3_600, seconds / 60 % 60),
         seconds => format!("{}d {:02}h", number(seconds / 86_400), seconds / 3_600 % 24),
