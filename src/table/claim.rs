@@ -115,7 +115,9 @@ impl Table {
 
     /// How long an absent key would have to wait for a slot.
     pub(crate) fn wait_for_room(&self, tag: u64, expiry: impl Expiry) -> Option<Ticks> {
-        self.choose(tag, &self.window(tag), expiry.now(), expiry).err()
+        let wait = self.choose(tag, &self.window(tag), expiry.now(), expiry).err()?;
+        // As in `try_entry`: the last slot may have gone to this very key.
+        self.search(tag).is_none().then_some(wait)
     }
 
     /// A free slot at home, or else in the emptier group; or how long until there is one.
