@@ -34,33 +34,6 @@ impl Limiter {
         self.require_adjustable("a reset or a quota change")?;
         Ok(Control(self.clone()))
     }
-
-    /// Raises each key's use to at least what it has in `old`, which this limiter succeeds.
-    #[cfg(any(feature = "policy", ratecell_loom))]
-    pub(crate) fn inherit_debts(&self, old: &Self) {
-        let table = &old.shared.table;
-        let used = |limiter: &Self, tag| {
-            let decision = limiter.look(tag, 0);
-            (decision.limit() - decision.remaining()).min(self.current_limit())
-        };
-        let tenants = table.slots().filter_map(|slot| table.tenant(slot));
-        for (tag, _) in tenants.filter(|(_, cell)| cell.epoch() != Epoch::PLAN) {
-            // Checks go on charging both tables, so read the old one until it has stopped rising.
-            let mut inherited = 0;
-            loop {
-                let owed = used(old, tag);
-                if owed <= inherited {
-                    break;
-                }
-                let missing = owed.saturating_sub(used(self, tag));
-                let (decision, _) = self.spend(tag, missing, FirstTime::After);
-                if decision.outcome() == crate::Outcome::Limited {
-                    let _ = self.spend(tag, decision.remaining(), FirstTime::After);
-                }
-                inherited = owed;
-            }
-        }
-    }
 }
 
 impl Control {

@@ -5,6 +5,8 @@ mod builder;
 mod check;
 mod control;
 mod global;
+#[cfg(any(feature = "policy", ratecell_loom))]
+mod inherit;
 pub(crate) mod joint;
 mod joint_wait;
 mod ledger;
