@@ -1,5 +1,9 @@
+#[path = "redis/mod.rs"]
+mod redis;
+
 /// Private parts that the models need. `src/lib.rs` includes this file under `ratecell_loom`.
 pub mod hooks {
+    pub use crate::redis::LeasedKey;
     use crate::{Builder, Limiter};
 
     pub fn tag(seed: u64, key: &str) -> u64 {

@@ -18,6 +18,7 @@ struct Memory {
 }
 
 struct Race {
+    /// A word made during the race has no place here. Its accesses interleave, but are never stale.
     words: Vec<AtomicU64>,
     dummy: AtomicU64,
     steps: Cell<usize>,
@@ -140,14 +141,15 @@ impl Word {
 
     pub(crate) fn load(self, order: Ordering) -> u64 {
         let in_race = step(|Race { words, stale_loads_left: left, .. }| {
+            let word = words.get(self.0)?;
             if left.get() == 0 {
-                return unexplored(|| failing_cas(&words[self.0], order));
+                return Some(unexplored(|| failing_cas(word, order)));
             }
-            let seen = words[self.0].load(order);
+            let seen = word.load(order);
             left.set(left.get().saturating_sub((seen != self.latest()).into()));
-            seen
+            Some(seen)
         });
-        in_race.unwrap_or_else(|| self.latest())
+        in_race.flatten().unwrap_or_else(|| self.latest())
     }
 
     /// A read-modify-write: `shared` does it in loom, and `change` says what it does to a value.
@@ -156,8 +158,8 @@ impl Word {
         shared: impl FnOnce(&AtomicU64) -> u64,
         change: impl FnOnce(u64) -> u64,
     ) -> u64 {
-        let in_race = step(|race| unexplored(|| shared(&race.words[self.0])));
-        let seen = in_race.unwrap_or_else(|| self.latest());
+        let in_race = step(|race| race.words.get(self.0).map(|word| unexplored(|| shared(word))));
+        let seen = in_race.flatten().unwrap_or_else(|| self.latest());
         MEMORY.with_borrow_mut(|memory| memory.latest[self.0] = change(seen));
         seen
     }

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
 use loom_atomics::fence;
 use ratecell::Outcome::Allowed;
-use ratecell::{Limiter, hooks};
+use ratecell::{Builder, Limiter, hooks};
 
-use crate::model::Answer::{self, Decided, Done};
+use crate::model::Answer::{self, Count, Decided, Done};
 use crate::model::{Model, Step};
 use crate::world::{KINDS, World, fixed_window};
 
@@ -138,9 +138,13 @@ fn hand_over(w: &World) -> Answer {
     Done
 }
 
-fn with_heir(mut w: World) -> World {
+fn with_heir(w: World) -> World {
+    with_heir_of(w, |gcra| gcra)
+}
+
+fn with_heir_of(mut w: World, kind: fn(Builder) -> Builder) -> World {
     let builder = Limiter::builder(w.limiter.quota(), 3).clock(w.limiter.clock().clone());
-    w.other = Some(hooks::heir_to(&w.limiter, builder).build().unwrap());
+    w.other = Some(hooks::heir_to(&w.limiter, kind(builder)).build().unwrap());
     w
 }
 
@@ -163,4 +167,32 @@ fn an_heir_inherits_every_charge() {
 #[test]
 fn an_heir_inherits_a_new_key() {
     hand_over_during_a_charge(|| World::adjustable("8/min"));
+}
+
+#[test]
+fn an_heir_of_any_algorithm_inherits() {
+    for kind in KINDS {
+        Model::new(move || with_heir_of(World::adjustable("9/9s").after(|w| w.check("ann")), kind))
+            .thread(&[hand_over])
+            .thread(&[check_and_pass_on])
+            .afterwards(&[|w| heir(w).peek("ann").into(), |w| Count(heir(w).keys_in_debt() as u64)])
+            .tolerating(|history| history.afterwards == [Decided(Allowed, 6), Count(1)])
+            .requiring(|history| matches!(history.afterwards[0], Decided(Allowed, 6 | 7)))
+            .preemptions(1)
+            .stale_loads(0)
+            .check();
+    }
+}
+
+/// The old debt is the same before the charge and after the refill, so comparing the two misses it.
+#[test]
+fn an_heir_inherits_a_charge_during_a_refill() {
+    Model::new(|| with_heir(World::adjustable("9/9s").after(|w| w.check_n("ann", 3))))
+        .thread(&[hand_over])
+        .thread(&[check_and_pass_on])
+        .thread(&[|w| w.advance(1)])
+        .afterwards(&[|w| heir(w).peek("ann").into()])
+        .tolerating(|history| matches!(history.afterwards[0], Decided(Allowed, 4 | 5)))
+        .stale_loads(0)
+        .check();
 }

@@ -4,6 +4,7 @@ mod backlog;
 mod changes;
 mod harness;
 mod joint;
+mod leases;
 mod lockouts;
 mod model;
 mod refunds;

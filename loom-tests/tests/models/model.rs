@@ -52,6 +52,7 @@ pub struct Model {
     is_required: fn(&History) -> bool,
     preemptions: usize,
     stale_loads: usize,
+    only_the_first_stops: bool,
 }
 
 impl Model {
@@ -64,6 +65,7 @@ impl Model {
             is_required: |_| true,
             preemptions: 2,
             stale_loads: 2,
+            only_the_first_stops: false,
         }
     }
 
@@ -102,13 +104,22 @@ impl Model {
         Self { stale_loads, ..self }
     }
 
+    /// Stops the first thread once, at any step, and runs the others whole. This keeps out a
+    /// tolerated race whose history would hide another.
+    pub fn stopping_only_the_first(self) -> Self {
+        Self { only_the_first_stops: true, preemptions: 1, stale_loads: 0, ..self }
+    }
+
     pub fn check(mut self) {
-        self.preemptions += setting("LOOM_MORE_PREEMPTIONS");
-        self.stale_loads += setting("LOOM_MORE_STALE_LOADS");
+        if !self.only_the_first_stops {
+            self.preemptions += setting("LOOM_MORE_PREEMPTIONS");
+            self.stale_loads += setting("LOOM_MORE_STALE_LOADS");
+        }
         let mut serial = HashSet::new();
         self.run_in_every_order(&mut vec![], &mut serial);
         let is_symmetric = self.threads.windows(2).all(|pair| std::ptr::eq(pair[0], pair[1]));
-        let starters = if is_symmetric { 1 } else { self.threads.len() };
+        let starters =
+            if is_symmetric || self.only_the_first_stops { 1 } else { self.threads.len() };
         let (preemptions, started) = (self.preemptions, Instant::now());
         let unreached = Arc::new(Mutex::new(serial.clone()));
         let left = unreached.clone();

@@ -26,6 +26,18 @@ fn the_log_with_a_stopped_writer() {
         .check();
 }
 
+/// Only a ring of six or more is read from the word's hint, which must not miss unwritten units.
+#[test]
+fn a_hinted_log_with_a_stopped_writer() {
+    let set_up = |w: &World| [w.check("ann"), w.advance(2), w.check_n("ann", 4), w.advance(2)];
+    Model::new(move || World::adjustable_with("8/3s", log).after(set_up))
+        .thread(&[|w| w.check("ann")])
+        .thread(&[|w| w.check("ann"), |w| w.peek("ann")])
+        .afterwards(&[|w| w.peek("ann"), |w| w.advance(2), |w| w.peek("ann")])
+        .stale_loads(1)
+        .check();
+}
+
 #[test]
 fn a_stopped_log_writer_spares_the_next_key() {
     Model::new(|| World::adjustable_with("2/2s", log).after(|w| w.check("ann")))

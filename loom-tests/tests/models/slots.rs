@@ -139,6 +139,17 @@ fn one_new_key_twice_and_one_free_slot() {
         .check();
 }
 
+/// The key is absent when the peek looks for it, and fills the window before it looks for room.
+/// A check of several limits would take that peek's denial as its own.
+#[test]
+fn a_peek_while_its_key_takes_the_last_slot() {
+    Model::new(|| World::new("2/min").crowded(2))
+        .thread(&[|w| w.peek("ann")])
+        .thread(&[|w| w.check("ann")])
+        .stopping_only_the_first()
+        .check();
+}
+
 /// One preemption stops the first thread at any step, and the second must end without it.
 #[test]
 fn a_thread_stopped_mid_insert_delays_nobody() {
