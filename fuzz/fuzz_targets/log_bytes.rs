@@ -38,8 +38,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(read(&bytes[..], &options), read(front.chain(back), &options));
 });
 
+/// Time, client and cost.
+type Row = (u64, Vec<u8>, u64);
+
 /// The requests and the number of skipped lines.
-fn read(bytes: impl Read, options: &Options) -> Option<(Vec<(u64, Vec<u8>, u64)>, u64)> {
+fn read(bytes: impl Read, options: &Options) -> Option<(Vec<Row>, u64)> {
     let assert_printable =
         |text: String| assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
     let mut traffic = Traffic::default();
