@@ -1,5 +1,7 @@
 //! Counts the clients in debt at one time, which is the capacity that a limiter needs.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::time::Duration;
 
 use hashbrown::HashMap;
@@ -56,5 +58,36 @@ impl<'a> Debts<'a> {
             started - ended
         });
         in_debt.max().unwrap_or(0)
+    }
+}
+
+/// The same count for charges that all come in time order. It holds only the clients now in debt.
+#[derive(Default)]
+pub struct OpenDebts {
+    paid_at: HashMap<u32, u64>,
+    /// One entry for each client in `paid_at`, at that time or before it.
+    due: BinaryHeap<Reverse<(u64, u32)>>,
+    pub peak: usize,
+}
+
+impl OpenDebts {
+    pub fn charge(&mut self, request: &Request, reset_after: Duration) {
+        if reset_after.is_zero() {
+            return;
+        }
+        while let Some(&Reverse((due, client))) = self.due.peek()
+            && due <= request.time
+        {
+            self.due.pop();
+            match self.paid_at[&client] {
+                later if later > request.time => self.due.push(Reverse((later, client))),
+                _ => drop(self.paid_at.remove(&client)),
+            }
+        }
+        let paid_at = request.time.saturating_add(nanos(reset_after));
+        if self.paid_at.insert(request.client, paid_at).is_none() {
+            self.due.push(Reverse((paid_at, request.client)));
+            self.peak = self.peak.max(self.paid_at.len());
+        }
     }
 }

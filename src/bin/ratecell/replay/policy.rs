@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use ratecell::Quota;
 use ratecell::policy::{self, Client, Policy, PolicyConfig, Status, Verdict};
 
-use super::debts::Debts;
+use super::debts::OpenDebts;
 use super::denials::Tally;
 use super::window::Window;
 use super::{Replayer, Run, SEED, Subject};
@@ -44,7 +44,7 @@ pub struct LimitCounts {
 }
 
 /// Clients with limits of their own share a name, so a limit is known by its quota too.
-type Limits<'a> = HashMap<String, Vec<(LimitCounts, Debts<'a>)>>;
+type Limits = HashMap<String, Vec<(LimitCounts, OpenDebts)>>;
 
 impl Replayer<'_> {
     pub fn measure_policy(
@@ -58,25 +58,23 @@ impl Replayer<'_> {
         let mut limits = Limits::new();
         let mut tally = Tally::new(self);
         // Clients share the policy's tables, so they cannot be taken in groups.
-        let requests = self.traffic.requests();
-        let everyone = Vec::from_iter(0..requests.len() as u32);
+        let everyone = Vec::from_iter(0..self.traffic.requests().len() as u32);
         let mut window = Window::new(self.traffic, &everyone, BURST_WINDOW);
 
         let build = |clock| Policy::builder(config.clone()).clock(clock).seed(SEED).build();
-        let driven = self.drive(&everyone, progress, build, |policy, index, request| {
+        let driven = self.drive(&everyone, progress, build, |policy, _, request| {
             let verdict = self.ask(policy, request, ipv6_prefix);
             window.offer(|_| verdict.is_allowed());
             if !verdict.is_allowed() {
                 tally.deny(request, verdict.retry_after());
             }
             counts.record(&verdict);
-            record_limits(&mut limits, requests, index, &verdict);
+            record_limits(&mut limits, request, &verdict);
             ControlFlow::<()>::Continue(())
         });
         driven.with_context(|| counts.file.clone())?;
 
-        let finish =
-            |(limit, debts): (_, Debts<'_>)| LimitCounts { capacity: debts.peak(), ..limit };
+        let finish = |(limit, debts): (_, OpenDebts)| LimitCounts { capacity: debts.peak, ..limit };
         counts.limits = limits.into_values().flatten().map(finish).collect();
         counts.limits.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Run {
@@ -122,12 +120,7 @@ impl PolicyCounts {
     }
 }
 
-fn record_limits<'a>(
-    limits: &mut Limits<'a>,
-    requests: &'a [Request],
-    index: usize,
-    verdict: &Verdict,
-) {
+fn record_limits(limits: &mut Limits, request: &Request, verdict: &Verdict) {
     // A banned client's request reaches no limit.
     for limit in verdict.limits().filter(|_| verdict.status() != Status::Banned) {
         let namesakes = limits.entry_ref(limit.name()).or_default();
@@ -136,7 +129,7 @@ fn record_limits<'a>(
             let (name, quota) = (limit.name().to_owned(), limit.quota());
             let counts =
                 LimitCounts { name, quota, requests: 0, denied: 0, shadow_denied: 0, capacity: 0 };
-            namesakes.push((counts, Debts::new(requests)));
+            namesakes.push((counts, OpenDebts::default()));
             namesakes.len() - 1
         });
         let (counts, debts) = &mut namesakes[place];
@@ -146,7 +139,7 @@ fn record_limits<'a>(
             (false, false) => counts.shadow_denied += 1,
             // Enforced limits are charged all or nothing.
             (true, true) if !verdict.is_allowed() => {}
-            (true, _) => debts.charge(index, limit.decision().reset_after()),
+            (true, _) => debts.charge(request, limit.decision().reset_after()),
         }
     }
 }
