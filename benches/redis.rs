@@ -22,10 +22,11 @@ use tokio::task::LocalSet;
 
 use self::server::Server;
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 const RUN: Duration = Duration::from_millis(300);
 const OFFER: Duration = Duration::from_secs(1);
-const STEP: u64 = 100_000;
+const FIRST_RATE: u64 = 100_000;
+const STEP: u64 = 50_000;
 /// Beyond this a call starts late, which counts in its latency, so that none misses its deadline.
 const MOST_IN_FLIGHT: u64 = 4_096;
 const KEYS: u64 = 10_000;
@@ -82,9 +83,8 @@ async fn run(contender: &Rc<Contender>, callers: u64) -> Run {
                     key = (key + 1) % KEYS;
                     contender.call(key).await;
                     let answered = Instant::now();
-                    latencies
-                            .push((answered - std::mem::replace(&mut sent, answered)).as_nanos()
-                                as u64);
+                    latencies.push((answered - sent).as_nanos() as u64);
+                    sent = answered;
                 }
                 latencies
             })
@@ -118,21 +118,31 @@ async fn exact(title: &str, server: &Server, loads: &[u64]) {
     // The worst case: each call lengthens the debt by seconds, so each must set a new expiry.
     let slow = redis.limiter("slow", Quota::per_hour(1_000)).build().unwrap();
     contenders.push(("gcra, a new expiry each call", Rc::new(Contender::Limiter(slow))));
+    let afresh = async |contender, callers| {
+        server.run("FLUSHALL");
+        run(contender, callers).await
+    };
     for &callers in loads {
-        let mut runs: Vec<Vec<Run>> = contenders.iter().map(|_| Vec::new()).collect();
-        for _ in 0..ROUNDS {
-            for ((_, contender), runs) in contenders.iter().zip(&mut runs) {
-                server.run("FLUSHALL");
-                runs.push(run(contender, callers).await);
+        println!("\n{title}, {callers} at a time; medians of {ROUNDS} runs\n");
+        println!("| | Calls a second | Of `INCR` | Spread | p50, ms | p99, ms |");
+        println!("|---|--:|--:|--:|--:|--:|");
+        for (name, contender) in &contenders {
+            let (mut runs, mut ratios) = (Vec::new(), Vec::new());
+            for _ in 0..ROUNDS {
+                // Back to back, so that a change in the machine's speed falls on both.
+                let incr = afresh(&contenders[0].1, callers).await;
+                let own = afresh(contender, callers).await;
+                ratios.push(own.per_second / incr.per_second);
+                runs.push(own);
             }
-        }
-        runs.iter_mut().for_each(|runs| runs.sort_by(|a, b| a.per_second.total_cmp(&b.per_second)));
-        println!("\n{title}, {callers} at a time; the median of {ROUNDS} runs\n");
-        println!("| | Calls a second | Of `INCR` | p50, ms | p99, ms |\n|---|--:|--:|--:|--:|");
-        for ((name, _), its_runs) in contenders.iter().zip(&runs) {
-            let Run { per_second, nanos } = &its_runs[ROUNDS / 2];
-            let ratio = per_second / runs[0][ROUNDS / 2].per_second;
-            println!("| {name} | {per_second:.0} | {ratio:.2} | {} |", percentiles(nanos));
+            ratios.sort_by(f64::total_cmp);
+            runs.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
+            let Run { per_second, nanos } = &runs[ROUNDS / 2];
+            let [least, ratio, most] = [0, ROUNDS / 2, ROUNDS - 1].map(|index| ratios[index]);
+            let latencies = percentiles(nanos);
+            println!(
+                "| {name} | {per_second:.0} | {ratio:.2} | {least:.2} to {most:.2} | {latencies} |"
+            );
         }
     }
 }
@@ -166,22 +176,36 @@ fn percentiles(nanos: &Histogram<u64>) -> String {
     format!("{p50:.2} | {p99:.2}")
 }
 
+/// The try with the middle p99 of three, where a try that does not hold the rate counts as worst.
+async fn usual_offer(
+    server: &Server,
+    contender: &Rc<Contender>,
+    per_second: u64,
+) -> Option<String> {
+    let mut held = Vec::new();
+    for _ in 0..3 {
+        server.run("FLUSHALL");
+        held.extend(offer(contender, per_second).await);
+    }
+    held.sort_by_key(|nanos| nanos.value_at_quantile(0.99));
+    held.get(1).map(percentiles)
+}
+
 /// Raises the rate in steps until one is not held.
 async fn steady(server: &Server) {
     let redis = Redis::connect(&server.url()).await.unwrap();
     println!("\nOne server at a steady rate, for {OFFER:?} at each; latencies in ms\n");
-    println!("| | p50 at {STEP} a second | p99 | Highest rate held | p50 | p99 |");
+    println!("| | p50 at {FIRST_RATE} a second | p99 | Highest rate held | p50 | p99 |");
     println!("|---|--:|--:|--:|--:|--:|");
     for &algorithm in Algorithm::ALL {
-        let (contender, mut held) = (limiter(&redis, algorithm), Vec::new());
-        server.run("FLUSHALL");
-        while let Some(nanos) = offer(&contender, STEP * (held.len() as u64 + 1)).await {
-            held.push(percentiles(&nanos));
-            server.run("FLUSHALL");
+        let (contender, mut held, mut rate) = (limiter(&redis, algorithm), Vec::new(), FIRST_RATE);
+        while let Some(latencies) = usual_offer(server, &contender, rate).await {
+            held.push((rate, latencies));
+            rate += STEP;
         }
         match held.first().zip(held.last()) {
-            Some((first, last)) => {
-                println!("| {algorithm} | {first} | {} | {last} |", STEP * held.len() as u64);
+            Some(((_, first), (rate, last))) => {
+                println!("| {algorithm} | {first} | {rate} | {last} |")
             }
             None => println!("| {algorithm} | not held | | | | |"),
         }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::RedisLimiterBuilder;
-use super::link::{Link, Settings};
+use super::link::{Link, LocalClock, Settings};
 use crate::{Clock, Error, ManualClock, Quota};
 
 /// Long enough for a busy host's hiccup, since a missed deadline starts an outage.
@@ -31,8 +31,6 @@ const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
 pub struct Redis {
     pub(super) link: Arc<Link>,
     pub(crate) clock: Clock,
-    /// `None` under a manual clock.
-    origin: Option<Instant>,
 }
 
 impl Redis {
@@ -78,8 +76,7 @@ impl Redis {
     /// This process's time in microseconds. Only differences are used: the server's may differ.
     #[inline]
     pub(super) fn now(&self) -> u64 {
-        self.origin.map_or_else(|| self.clock.unix_time(), |origin| origin.elapsed()).as_micros()
-            as u64
+        self.link.now()
     }
 }
 
@@ -130,10 +127,9 @@ impl RedisBuilder {
             )));
         }
         let mut settings = Settings::new(&self.url, self.deadline)?;
-        settings.clock = self.clock.clone();
-        let origin = self.clock.is_none().then(Instant::now);
+        settings.clock = self.clock.clone().map_or(settings.clock, LocalClock::Manual);
         let clock = self.clock.map(Clock::from).unwrap_or_default();
-        Ok(Redis { link: Arc::new(Link::open(settings, self.must_answer).await?), clock, origin })
+        Ok(Redis { link: Arc::new(Link::open(settings, self.must_answer).await?), clock })
     }
 }
 

@@ -65,13 +65,7 @@ impl Limit {
     }
 
     pub fn request<'a>(&'a self, key: &'a str, operation: Operation, cost: u64) -> Request<'a> {
-        Request {
-            rule: &self.rule,
-            key,
-            operation,
-            cost,
-            age: self.redis.now().saturating_sub(self.built_at),
-        }
+        Request { rule: &self.rule, key, operation, cost, built_at: self.built_at }
     }
 
     pub fn read(&self, reply: &mut Reply<'_>, request: &Request<'_>) -> Result<Report, Error> {

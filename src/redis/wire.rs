@@ -1,8 +1,12 @@
 //! What is sent to the script and what comes back. Every number is a little-endian double.
 //!
-//! Each key's request is: the operation and the size of its all-or-nothing group (a byte each), the
-//! rule's tag, the cost, one more argument, and the limiter's age. The reply is the server's time,
-//! then for each key: the verdict (a byte), the key's time, the units moved, and its state.
+//! The request is this process's time, and then parts. A part is: the number of keys that it is for,
+//! the operation and the size of its all-or-nothing group (a byte each), the rule's tag, the cost,
+//! one more argument, and when the limiter was built.
+//!
+//! The reply is the server's time, then for each key: its time, the result, and its state. The result
+//! is a negative code, or else the units moved. A check moves its cost or nothing, so there any
+//! positive number stands for the cost, which lets the script reply with the very bytes it stores.
 //!
 //! The script travels with the release that reads its replies, so none of this is versioned.
 
@@ -10,8 +14,8 @@ use super::link::{Call, TIME_BYTES};
 use super::report::{Report, State};
 use super::rule::{Rule, Shape};
 
-const REFUSED: u8 = 0;
-const FITS: u8 = 1;
+const REFUSED: f64 = -1.0;
+const FOREIGN: f64 = -2.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Operation {
@@ -47,8 +51,8 @@ pub(super) struct Request<'a> {
     pub key: &'a str,
     pub operation: Operation,
     pub cost: u64,
-    /// How long this rule has been in force here, in microseconds.
-    pub age: u64,
+    /// When this rule came into force, by this process's clock.
+    pub built_at: u64,
 }
 
 impl Request<'_> {
@@ -56,10 +60,10 @@ impl Request<'_> {
     pub fn add_to(&self, call: &mut Call, group: u8) {
         let (code, argument) = self.operation.code_and_argument();
         call.keys.push(self.key.to_owned());
-        call.request.reserve(2 + self.rule.tag.len() + 3 * 8);
-        call.request.extend([code, group]);
+        call.request.reserve(3 + self.rule.tag.len() + 3 * 8);
+        call.request.extend([1, code, group]);
         call.request.extend(self.rule.tag);
-        for number in [self.cost, argument, self.age] {
+        for number in [self.cost, argument, self.built_at] {
             // A cost that is too large to be exact stays too large for any limit.
             call.request.extend((number as f64).to_le_bytes());
         }
@@ -73,7 +77,7 @@ fn report_bytes(rule: &Rule) -> usize {
         Shape::Windows { counts, .. } => counts,
         Shape::Log => 4,
     };
-    1 + 8 * (2 + state)
+    8 * (2 + state)
 }
 
 /// Reads a reply, whose length the link has checked, in the order of its requests.
@@ -92,14 +96,15 @@ impl<'a> Reply<'a> {
     pub fn read(&mut self, request: &Request<'_>) -> Option<Report> {
         let (bytes, rest) = self.rest.split_at(report_bytes(request.rule));
         self.rest = rest;
-        let fits = match bytes[0] {
-            REFUSED => false,
-            FITS => true,
-            _ => return None,
+        let fits = match f64::from_le_bytes(*bytes[TIME_BYTES..].first_chunk()?) {
+            FOREIGN => return None,
+            result => result != REFUSED,
         };
-        let mut numbers = numbers(&bytes[1..]);
+        let mut numbers = numbers(bytes);
         let mut next = || numbers.next().unwrap_or(0);
-        let (time, moved) = (next(), next());
+        let (time, result) = (next(), next());
+        let is_check = request.operation == Operation::CHECK;
+        let moved = if is_check && result > 0 { request.cost } else { result };
         let state = match request.rule.shape {
             Shape::Bucket { units, per, step } => {
                 let debt = u128::from(next()) * u128::from(per) + u128::from(next());

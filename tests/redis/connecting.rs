@@ -55,6 +55,8 @@ async fn the_documented_access_rule_is_enough() {
                 .unwrap();
             assert_eq!(flood(&limiter, algorithm.name(), 90).await, 90);
             assert_eq!(flood(&limiter, "changing", 1).await, 1);
+            let (first, second) = tokio::join!(limiter.check(1), limiter.check(2));
+            assert!(!first.is_degraded() && !second.is_degraded());
         }
     }
     redis.limiter("api", quota("1/s")).build().unwrap().reset("changing").await.unwrap();

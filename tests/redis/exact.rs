@@ -263,6 +263,35 @@ async fn a_call_is_one_round_trip_and_concurrent_calls_share_them() {
 }
 
 #[tokio::test]
+async fn calls_that_share_a_run_are_decided_as_if_made_in_turn() {
+    needs_redis!();
+    let (rig, mut random) = (Rig::new().await, fastrand::Rng::with_seed(6));
+    for (&algorithm, limit) in Algorithm::ALL.iter().flat_map(|it| [(it, 10), (it, 200)]) {
+        let [together, in_turn] = ["together", "in-turn"].map(|name| {
+            let name = format!("{name}-{algorithm}-{limit}");
+            rig.redis.limiter(&name, Quota::per_second(limit)).algorithm(algorithm).build().unwrap()
+        });
+        let mut outcomes = Vec::new();
+        for _ in 0..8 {
+            rig.clock.advance(millis(random.u64(..700)));
+            // Mostly one cost, so that neighbours are alike, on keys that recur among them.
+            let cost = |dice: u8| limit / 10 * if dice == 0 { 3 } else { 2 };
+            let calls: Vec<_> = (0..30).map(|_| (random.u8(..8), cost(random.u8(..6)))).collect();
+            let runs = rig.server.script_runs();
+            let answers =
+                join_all(calls.iter().map(|&(key, cost)| together.check_n(key, cost))).await;
+            assert_eq!(rig.server.script_runs(), runs + 1);
+            for ((key, cost), answer) in calls.into_iter().zip(answers) {
+                let expected = in_turn.check_n(key, cost).await;
+                assert_eq!(format!("{answer:?}"), format!("{expected:?}"), "{algorithm}");
+                outcomes.push(answer.outcome());
+            }
+        }
+        assert!(outcomes.contains(&Outcome::Allowed) && outcomes.contains(&Outcome::Limited));
+    }
+}
+
+#[tokio::test]
 async fn a_long_log_is_exact_and_stays_in_proportion() {
     needs_redis!();
     let rig = Rig::new().await;

@@ -5,6 +5,7 @@
 //! for a dead server. So only its plain pipelined connection is used. A call is sent again only
 //! when the server has said that it did not run it.
 
+mod command;
 mod node;
 mod supervisor;
 mod url;
@@ -20,12 +21,12 @@ use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub(super) use self::node::{Call, TIME_BYTES};
+pub(super) use self::command::{Call, LocalClock, TIME_BYTES};
 use self::node::{Failure, Node, fault, too_slow};
 use self::supervisor::Supervisor;
 use self::url::{Address, Target};
+use crate::Error;
 use crate::sync::{AtomicU64, Ordering};
-use crate::{Error, ManualClock};
 
 const SLOTS: u16 = 16384;
 
@@ -38,13 +39,16 @@ const RETRY_PAUSE: Duration = Duration::from_millis(1);
 pub(super) struct Settings {
     target: Target,
     pub deadline: Duration,
-    /// Stands in for the server's clock.
-    pub clock: Option<ManualClock>,
+    pub clock: LocalClock,
 }
 
 impl Settings {
     pub fn new(url: &str, deadline: Duration) -> Result<Self, Error> {
-        Ok(Self { target: Target::parse(url)?, deadline, clock: None })
+        Ok(Self {
+            target: Target::parse(url)?,
+            deadline,
+            clock: LocalClock::Since(std::time::Instant::now()),
+        })
     }
 
     fn patience(&self) -> Duration {
@@ -158,6 +162,11 @@ impl Link {
 
     pub fn runtime(&self) -> &Handle {
         &self.runtime
+    }
+
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.shared.settings.clock.micros()
     }
 
     pub fn is_available(&self) -> bool {

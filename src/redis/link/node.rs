@@ -4,37 +4,22 @@
 //! the script, which spares the server most of its cost per call. No call waits for company.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, ErrorKind, RedisError, RedisResult, Script, Value};
+use redis::{AsyncConnectionConfig, Cmd, ErrorKind, RedisError, RedisResult, Value};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::Settings;
+use super::command::{self, Call, LocalClock, TIME_BYTES};
 use super::url::Address;
+use crate::Error;
 use crate::sync::{AtomicBool, Ordering};
-use crate::{Error, ManualClock};
 
-const SOURCE: &str =
-    concat!(include_str!("../script/general.lua"), include_str!("../script/main.lua"));
-static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
-
-/// The most calls in one run of the script, which keeps the server for about 0.1 ms.
-const MOST_COMBINED: usize = 32;
-
-/// The script's reply starts with the time.
-pub(in crate::redis) const TIME_BYTES: usize = 8;
-
-/// Keys that share a slot, and what the script is to do with them.
-#[derive(Default)]
-pub(in crate::redis) struct Call {
-    pub keys: Vec<String>,
-    pub request: Vec<u8>,
-    /// The length of this call's share of the script's reply.
-    pub reply_bytes: usize,
-}
+/// The most calls in one run of the script, which keeps the server for about 0.2 ms.
+const MOST_COMBINED: usize = 64;
 
 /// Why a call has no reply. After the first four, the server has changed nothing.
 #[derive(Clone)]
@@ -128,36 +113,19 @@ impl Connection {
 /// Runs the script on a connection.
 struct Runner {
     connection: Connection,
-    clock: Option<ManualClock>,
+    clock: LocalClock,
     /// Cleared if the server turns out to be sharded after all.
     combines: AtomicBool,
 }
 
 impl Runner {
-    fn command(&self, name: &str, script: &str, calls: &[&Call]) -> Cmd {
-        let keys = || calls.iter().flat_map(|call| &call.keys);
-        let request: Vec<&[u8]> = calls.iter().map(|call| &call.request[..]).collect();
-        let request = request.concat();
-        let bytes = 128 + request.len() + keys().map(String::len).sum::<usize>();
-        let mut command = Cmd::with_capacity(keys().count() + 5, bytes);
-        command.arg(name).arg(script).arg(keys().count());
-        for key in keys() {
-            command.arg(key);
-        }
-        command.arg(&request[..]);
-        if let Some(clock) = &self.clock {
-            command.arg(clock.now().as_micros() as u64);
-        }
-        command
-    }
-
     async fn run(&self, calls: &[&Call]) -> Answer {
         let mut pipeline = self.connection.pipeline.clone();
-        let by_hash = self.command("EVALSHA", SCRIPT.get_hash(), calls);
+        let by_hash = command::by_hash(calls, &self.clock);
         let mut reply = pipeline.send_packed_command(&by_hash).await;
         if matches!(&reply, Ok(Value::ServerError(error)) if error.code() == "NOSCRIPT") {
             // Nothing ran, so this cannot charge twice.
-            let in_full = self.command("EVAL", SOURCE, calls);
+            let in_full = command::in_full(calls, &self.clock);
             reply = pipeline.send_packed_command(&in_full).await;
         }
         self.read(reply, calls)
@@ -167,7 +135,7 @@ impl Runner {
     async fn run_asking(&self, call: &Call) -> Answer {
         let mut both = redis::pipe();
         both.cmd("ASKING");
-        both.add_command(self.command("EVAL", SOURCE, &[call]));
+        both.add_command(command::in_full(&[call], &self.clock));
         let mut pipeline = self.connection.pipeline.clone();
         let replies = pipeline.send_packed_commands(&both, 1, 1).await;
         let reply = replies.map(|mut replies| replies.pop().unwrap_or(Value::Nil));
@@ -262,7 +230,7 @@ impl Node {
             clock: settings.clock.clone(),
             combines: AtomicBool::new(hello.holds_every_key),
         });
-        let probe = runner.command("EVAL", SOURCE, &[]);
+        let probe = command::in_full(&[], &runner.clock);
         runner.connection.query::<()>(&probe, patience).await?;
 
         let (queue, waiting) = mpsc::unbounded_channel();

@@ -10,7 +10,7 @@ local function general(now, grace)
   local floor, ceil, min, max, format = math.floor, math.ceil, math.min, math.max, string.format
 
   local PEEK, TAKE, FORCE, REFUND, RESET = 0, 1, 2, 3, 4
-  local REFUSED, FITS, FOREIGN = 0, 1, 2
+  local FITS, REFUSED, FOREIGN = 0, -1, -2 -- A report adds the units moved, so only to FITS.
   local BUCKET, BATCHES, WINDOWS, LOG = 1, 2, 3, 4
   local HEADER_BYTES, ENTRIES_AT, ENTRY_BYTES, CHUNK_BYTES = 44, 68, 16, 1024
   local MOST = 2 ^ 52
@@ -75,7 +75,7 @@ local function general(now, grace)
     if moved > 0 or op == REFUND and value then
       call('SET', key, pack('<c28dddd', rule.tag, time, used, whole, part), 'PX', expiry(idle_at))
     end
-    return verdict, pack('<Bdddd', verdict, time, moved, whole, part), used, idle_at
+    return verdict, pack('<dddd', time, verdict + moved, whole, part), used, idle_at
   end
 
   -- The number of the sub-bucket that holds `time`, and how far in it is, out of `period`.
@@ -117,7 +117,7 @@ local function general(now, grace)
     if moved > 0 then
       call('SET', key, pack('<c28ddc0', rule.tag, time, used, body), 'PX', expiry(idle_at))
     end
-    return verdict, pack('<Bddc0', verdict, time, moved, body), used, idle_at
+    return verdict, pack('<ddc0', time, verdict + moved, body), used, idle_at
   end
 
   -- Entries hold a time and a running total modulo 2^52, so a sum is a difference and a search
@@ -175,7 +175,7 @@ local function general(now, grace)
         call('SET', key, header .. kept .. pack('<dd', time, total), 'PX', expiry(idle_at))
       end
     end
-    return verdict, pack('<Bdddddd', verdict, time, moved, used, next_unit_at, fits_at, idle_at), used, idle_at
+    return verdict, pack('<dddddd', time, verdict + moved, used, next_unit_at, fits_at, idle_at), used, idle_at
   end
 
   -- The rule that a tag describes, or nothing if a later release wrote it.
@@ -198,7 +198,7 @@ local function general(now, grace)
   end
 
   local function blank(rule, verdict)
-    return verdict, pack('<Bd', verdict, now) .. string.rep('\0', 8 * (1 + rule.numbers))
+    return verdict, pack('<dd', now, verdict) .. string.rep('\0', 8 * rule.numbers)
   end
 
   -- Runs on a value that was written under another quota or algorithm. That one ruled until this
@@ -255,21 +255,22 @@ local function general(now, grace)
     return rule.run(rule, key, value, since, since > now and since or now, op, cost, extra)
   end
 
-  -- Applies the group that starts at KEYS[i], fills in its reports, and returns where the next starts.
-  return function(i, reply)
-    local PART, PART_BYTES = '<BBc28ddd', 54
-    local op, parts = read('BB', ARGV[1], (i - 1) * PART_BYTES + 1)
+  -- Applies the group that starts at KEYS[i], whose first part is at byte `at` of the request, and
+  -- fills in its reports.
+  return function(i, at, reply)
+    local PART, PART_BYTES = '<xBBc28ddd', 55
+    local sent_at = read('<d', ARGV[1])
+    local op, parts = read('xBB', ARGV[1], at)
     -- All or nothing: look at every limit of a group before charging any.
     for pass = parts == 1 and op or PEEK, op do
       local all_fit = true
-      for j = i, i + parts - 1 do
-        local _, _, tag, cost, extra, age = read(PART, ARGV[1], (j - 1) * PART_BYTES + 1)
-        local verdict, report = apply(KEYS[j], tag, pass, cost, extra, age)
-        reply[j + 1], all_fit = report, all_fit and verdict == FITS
+      for j = 0, parts - 1 do
+        local _, _, tag, cost, extra, built_at = read(PART, ARGV[1], at + j * PART_BYTES)
+        local verdict, report = apply(KEYS[i + j], tag, pass, cost, extra, max(sent_at - built_at, 0))
+        reply[i + j + 1], all_fit = report, all_fit and verdict == FITS
       end
       if not all_fit then break end
     end
-    return i + parts
   end
 end
 
