@@ -2,6 +2,7 @@
 
 use super::Limiter;
 use super::quick::Given;
+use crate::algorithm::Rule;
 use crate::{Decision, Key};
 
 /// Keys hashed and prefetched ahead of their decisions.
@@ -49,12 +50,25 @@ impl Limiter {
                 return;
             }
             let now = self.shared.timeline.loose_now();
-            for (offset, &(tag, cost)) in chunk[..length].iter().enumerate() {
-                each(first + offset, self.check_tag(tag, cost, Given(now)));
+            let requests = (first..).zip(&chunk[..length]);
+            // In a loop of its own, the default algorithm builds only what `each` reads of a decision.
+            if let Rule::Bucket(_) = self.rule {
+                for (index, &(tag, cost)) in requests {
+                    each(index, self.check_tag(tag, cost, Given(now)));
+                }
+            } else {
+                for (index, &(tag, cost)) in requests {
+                    each(index, self.check_out_of_line(tag, cost, Given(now)));
+                }
             }
             if length < CHUNK {
                 return;
             }
         }
+    }
+
+    #[inline(never)]
+    fn check_out_of_line(&self, tag: u64, cost: u64, given: Given) -> Decision {
+        self.check_tag(tag, cost, given)
     }
 }
