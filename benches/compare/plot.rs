@@ -44,7 +44,8 @@ pub fn draw(path: &Path, thread_counts: &[usize], panels: &[Panel]) -> Result {
             .build_cartesian_2d(0..thread_counts.len() - 1, 0.0..highest * 1.08)?;
         chart
             .configure_mesh()
-            .max_light_lines(0)
+            // With none, plotters looks for ever for an integer axis of no points.
+            .max_light_lines(1)
             .label_style(FONT)
             .x_labels(thread_counts.len())
             .x_label_formatter(&|&index| thread_counts[index].to_string())
