@@ -121,9 +121,11 @@ fn time(round: &Round, workload: &Workload, threads: u32, number: u32) -> (f64, 
         let run = |thread| {
             // Cores differ in speed from moment to moment, so all contenders get the same ones.
             cores.get(thread as usize).copied().map(core_affinity::set_for_current);
+            // Far apart in the cycle of clients, so that threads do not walk it in step.
+            let first = number * REQUESTS + thread * (workload.clients / threads);
             start.wait();
             let began = Instant::now();
-            let as_expected = round(workload, (number * threads + thread) * REQUESTS);
+            let as_expected = round(workload, first);
             (began.elapsed().as_nanos() as f64 / f64::from(REQUESTS), as_expected == REQUESTS)
         };
         let running: Vec<_> = (0..threads).map(|thread| scope.spawn(move || run(thread))).collect();
