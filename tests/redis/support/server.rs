@@ -155,7 +155,12 @@ impl Server {
     pub fn query<T: redis::FromRedisValue>(&self, line: &str) -> T {
         let mut command = redis::Cmd::new();
         command.arg(line.split(' ').collect::<Vec<_>>());
-        command.query(&mut self.admin()).unwrap()
+        let attempt = || command.query(&mut redis::Client::open(self.url())?);
+        match attempt() {
+            // A sentinel closes every client's connection when it changes a server's role.
+            Err(error) if error.is_io_error() => attempt().unwrap(),
+            reply => reply.unwrap(),
+        }
     }
 
     #[track_caller]
