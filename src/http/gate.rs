@@ -167,11 +167,7 @@ impl Gate {
         if !decision.is_allowed() {
             return self.refuse(&Head::from(&*request), decision, decision.retry_after(), limits);
         }
-        stamp.fill(self.fields, decision, None, limits, &self.backend.clock);
-        if self.shares_decision {
-            request.extensions_mut().insert(*decision);
-        }
-        self.pass_after(decision.delay())
+        self.pass(request, decision, decision.delay(), limits, stamp)
     }
 
     fn on_verdict<B>(
@@ -187,11 +183,7 @@ impl Gate {
         match (verdict.is_allowed(), verdict.binding()) {
             _ if verdict.lacks_address() => self.refuse_outright(head, Cause::NoPeerAddress),
             (true, Some(decision)) => {
-                stamp.fill(self.fields, decision, None, verdict.limits(), &self.backend.clock);
-                if self.shares_decision {
-                    request.extensions_mut().insert(*decision);
-                }
-                self.pass_after(verdict.delay())
+                self.pass(request, decision, verdict.delay(), verdict.limits(), stamp)
             }
             (true, None) => Action::Pass,
             (false, Some(decision)) => {
@@ -202,7 +194,18 @@ impl Gate {
     }
 
     #[inline(always)]
-    fn pass_after(&self, delay: Duration) -> Action {
+    fn pass<'a, B>(
+        &self,
+        request: &mut http::Request<B>,
+        decision: &Decision,
+        delay: Duration,
+        limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
+        stamp: &mut Stamp,
+    ) -> Action {
+        stamp.fill(self.fields, decision, None, limits, &self.backend.clock);
+        if self.shares_decision {
+            request.extensions_mut().insert(*decision);
+        }
         if delay.is_zero() {
             Action::Pass
         } else {
