@@ -29,10 +29,11 @@ pub struct RedisLimiterBuilder {
     leases: Option<Leases>,
 }
 
-impl RedisLimiterBuilder {
-    pub(super) fn new(redis: Redis, name: &str, quota: Quota) -> Self {
-        Self {
-            redis,
+impl Redis {
+    /// Starts a limiter. Every process that uses the same `name` shares each key's budget.
+    pub fn limiter(&self, name: &str, quota: Quota) -> RedisLimiterBuilder {
+        RedisLimiterBuilder {
+            redis: self.clone(),
             name: name.to_owned(),
             settings: quota.into(),
             outage: Outage::default(),
@@ -41,7 +42,9 @@ impl RedisLimiterBuilder {
             leases: None,
         }
     }
+}
 
+impl RedisLimiterBuilder {
     /// The default is GCRA.
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
         self.settings.algorithm = algorithm;

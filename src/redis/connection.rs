@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::RedisLimiterBuilder;
-use super::link::{Link, LinkOptions, LocalClock};
-use crate::{Clock, Error, ManualClock, Quota};
+use tokio::task::JoinSet;
+
+use super::link::Link;
+use crate::{Clock, Error, ManualClock};
 
 /// Long enough for a busy host's hiccup, since a missed deadline starts an outage.
 const DEFAULT_DEADLINE: Duration = Duration::from_millis(250);
@@ -31,6 +32,8 @@ const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
 pub struct Redis {
     pub(super) link: Arc<Link>,
     pub(crate) clock: Clock,
+    /// Dropping the last clone aborts it.
+    _supervisor: Arc<JoinSet<()>>,
 }
 
 impl Redis {
@@ -50,46 +53,10 @@ impl Redis {
         }
     }
 
-    /// Starts a limiter. Every process that uses the same `name` shares each key's budget.
-    pub fn limiter(&self, name: &str, quota: Quota) -> RedisLimiterBuilder {
-        RedisLimiterBuilder::new(self.clone(), name, quota)
-    }
-
-    /// Whether every key has a primary that is connected, answers and takes writes. For health checks.
-    ///
-    /// One that refuses a write, as when it is out of memory, counts again once a background probe
-    /// finds that it takes them.
-    pub fn is_available(&self) -> bool {
-        self.link.is_available()
-    }
-
-    /// Whether a server said, on connecting, that it evicts keys when it is full. An evicted key is
-    /// a refilled budget, so set `maxmemory-policy noeviction`.
-    pub fn evicts_keys(&self) -> bool {
-        self.link.evicts_keys()
-    }
-
-    /// How many requests the [`Outage`](super::Outage) policy has decided, over all limiters and
-    /// policies of this connection.
-    pub fn degraded_decisions(&self) -> u64 {
-        self.link.degraded()
-    }
-
-    /// The cause of the latest failed call or attempt to connect. It stays after recovery.
-    pub fn last_error(&self) -> Option<Error> {
-        self.link.last_error()
-    }
-
-    /// How many calls have been sent to a server. Each redirect is one more, and calls that travel
-    /// together count singly.
-    pub fn round_trips(&self) -> u64 {
-        self.link.calls()
-    }
-
     /// This process's time in microseconds. Only differences are used: the server's may differ.
     #[inline]
     pub(super) fn now(&self) -> u64 {
-        self.link.now()
+        self.link.clock.micros()
     }
 }
 
@@ -103,11 +70,11 @@ impl fmt::Debug for Redis {
 #[derive(Clone)]
 #[must_use]
 pub struct RedisBuilder {
-    url: String,
-    deadline: Duration,
-    must_answer: bool,
-    declares_every_key: bool,
-    clock: Option<ManualClock>,
+    pub(super) url: String,
+    pub(super) deadline: Duration,
+    pub(super) must_answer: bool,
+    pub(super) declares_every_key: bool,
+    pub(super) clock: Option<ManualClock>,
 }
 
 impl RedisBuilder {
@@ -152,11 +119,9 @@ impl RedisBuilder {
                 self.deadline
             )));
         }
-        let mut settings = LinkOptions::new(&self.url, self.deadline)?;
-        settings.declares_every_key = self.declares_every_key;
-        settings.clock = self.clock.clone().map_or(settings.clock, LocalClock::Manual);
+        let (link, supervisor) = Link::open(&self).await?;
         let clock = self.clock.map(Clock::from).unwrap_or_default();
-        Ok(Redis { link: Arc::new(Link::open(settings, self.must_answer).await?), clock })
+        Ok(Redis { link, clock, _supervisor: Arc::new(supervisor) })
     }
 }
 

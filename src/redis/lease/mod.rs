@@ -180,7 +180,7 @@ impl LeasedKeys {
             let Some(lease) = self.table.get_or_insert(hash, now, empty) else { break };
             if let Some(renewal) = self.claim(limit, &lease, now) {
                 // In a task, so that the block is not lost if this caller goes away.
-                let task = limit.redis.link.runtime().spawn(renewal.run(cost));
+                let task = limit.redis.link.runtime.spawn(renewal.run(cost));
                 let decision = task.await.ok().flatten();
                 return decision
                     .unwrap_or_else(|| limit.decide_locally(key, Operation::CHECK, cost));
@@ -206,7 +206,7 @@ impl LeasedKeys {
     #[cold]
     fn top_up_in_background(&self, limit: &Arc<Limit>, lease: &Arc<Lease>, now: u64) {
         if let Some(renewal) = self.claim(limit, lease, now) {
-            limit.redis.link.runtime().spawn(renewal.run(0));
+            limit.redis.link.runtime.spawn(renewal.run(0));
         }
     }
 

@@ -48,7 +48,7 @@ pub(in crate::redis) enum LocalClock {
 
 impl LocalClock {
     #[inline]
-    pub(super) fn micros(&self) -> u64 {
+    pub fn micros(&self) -> u64 {
         let time = match self {
             Self::Since(origin) => origin.elapsed(),
             Self::Manual(clock) => clock.now(),

@@ -9,10 +9,14 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 use redis::aio::MultiplexedConnection;
 use redis::io::AsyncDNSResolver;
-use redis::{AsyncConnectionConfig, Cmd, ErrorKind, RedisError, RedisFuture, RedisResult, Value};
+use redis::{
+    AsyncConnectionConfig, Cmd, ErrorKind, RedisConnectionInfo, RedisError, RedisFuture,
+    RedisResult, Value,
+};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::url::{Address, Target};
+use super::Link;
+use super::url::Address;
 use crate::Error;
 
 /// The most calls that a server has been sent and has not answered: some 5 ms of its work, and
@@ -71,29 +75,29 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// `client` is [`Target::server`] or [`Target::sentinel`].
+    /// `login` is the servers' or the sentinels'.
     ///
     /// Managed clusters announce IP addresses and hold a certificate for the URL's name only. So
     /// such a server may prove that it is its own address, or any host that the URL names.
     pub async fn open(
-        target: &Target,
-        client: fn(&Target, &Address) -> RedisResult<redis::Client>,
+        link: &Link,
+        login: &RedisConnectionInfo,
         address: &Address,
-        patience: Duration,
     ) -> Result<Self, Error> {
         let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(patience))
+            .set_connection_timeout(Some(link.patience()))
             .set_response_timeout(None)
             .set_pipeline_buffer_size(MOST_IN_FLIGHT);
         let connect = async |name: &Address, config: AsyncConnectionConfig| {
-            client(target, name)?.get_multiplexed_async_connection_with_config(&config).await
+            let client = link.target.client(name, login)?;
+            client.get_multiplexed_async_connection_with_config(&config).await
         };
         let mut pipeline = connect(address, config.clone()).await;
         if let Ok(ip) = address.host.parse()
-            && !target.seeds.contains(address)
+            && !link.target.seeds.contains(address)
             && pipeline.as_ref().is_err_and(|cause| cause.to_string().contains("certificate"))
         {
-            for seed in &target.seeds {
+            for seed in &link.target.seeds {
                 let pinned = Pinned(SocketAddr::new(ip, address.port));
                 if let Ok(proven) = connect(seed, config.clone().set_dns_resolver(pinned)).await {
                     pipeline = Ok(proven);
@@ -111,18 +115,15 @@ impl Connection {
     /// Opens a connection to a server, and asks it what it is.
     ///
     /// twemproxy hangs up on a command that it does not know. Any server may hang up once by chance.
-    pub async fn greet(
-        target: &Target,
-        address: &Address,
-        patience: Duration,
-    ) -> Result<(Self, Hello), Error> {
+    pub async fn greet(link: &Link, address: &Address) -> Result<(Self, Hello), Error> {
+        let (login, patience) = (link.target.server.redis_settings(), link.patience());
         for _ in 0..2 {
-            let connection = Self::open(target, Target::server, address, patience).await?;
+            let connection = Self::open(link, login, address).await?;
             if let Ok(reply) = connection.send(redis::cmd("HELLO").arg(2), patience).await? {
                 return connection.read_hello(reply).map(|hello| (connection, hello));
             }
         }
-        let connection = Self::open(target, Target::server, address, patience).await?;
+        let connection = Self::open(link, login, address).await?;
         Ok((Self { takes_hello: false, ..connection }, Hello::default()))
     }
 

@@ -14,21 +14,23 @@ mod url;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub(super) use self::command::{Call, LocalClock, TIME_BYTES, result_of};
+use self::command::LocalClock;
+pub(super) use self::command::{Call, TIME_BYTES, result_of};
 use self::connection::fault;
 use self::node::Node;
 use self::runner::{Detour, Failure, Sending};
 use self::supervisor::Supervisor;
 use self::url::{Address, Target};
+use super::{Redis, RedisBuilder};
 use crate::sync::{AtomicU64, Ordering};
 use crate::{Error, ErrorKind};
 
@@ -39,28 +41,6 @@ const SHORTEST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The pause before a call is sent again, when it has been turned away more than once.
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
-
-pub(super) struct LinkOptions {
-    target: Target,
-    pub deadline: Duration,
-    pub clock: LocalClock,
-    pub declares_every_key: bool,
-}
-
-impl LinkOptions {
-    pub fn new(url: &str, deadline: Duration) -> Result<Self, Error> {
-        Ok(Self {
-            target: Target::parse(url)?,
-            deadline,
-            clock: LocalClock::Since(std::time::Instant::now()),
-            declares_every_key: false,
-        })
-    }
-
-    fn patience(&self) -> Duration {
-        self.deadline.max(SHORTEST_PATIENCE)
-    }
-}
 
 #[derive(Default)]
 struct Routes {
@@ -94,8 +74,12 @@ fn slot_of(key: &str) -> u16 {
 }
 
 /// What callers and the supervisor both see.
-struct Shared {
-    settings: LinkOptions,
+pub(super) struct Link {
+    target: Target,
+    deadline: Duration,
+    declares_every_key: bool,
+    pub clock: LocalClock,
+    pub runtime: Handle,
     routes: ArcSwap<Routes>,
     published: watch::Sender<()>,
     wake: Notify,
@@ -105,49 +89,57 @@ struct Shared {
     /// A server can refuse every call, and that must not flood the log.
     #[cfg(feature = "tracing")]
     warnings: crate::GlobalLimiter,
-}
-
-impl Shared {
-    fn publish(&self, routes: Routes) {
-        self.routes.store(Arc::new(routes));
-        self.published.send_replace(());
-    }
-
-    fn report(&self, error: &Error) {
-        #[cfg(feature = "tracing")]
-        if self.warnings.check().is_allowed() {
-            tracing::warn!(%error, "trouble with Redis; the outage policy decides calls that fail");
-        }
-        self.last_error.store(Some(Arc::new(error.clone())));
-    }
-
-    fn take_redirects(&self) -> HashSet<Address> {
-        let mut redirects = self.redirects.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::take(&mut redirects)
-    }
-
-    fn add_redirect(&self, address: &Address) {
-        let mut redirects = self.redirects.lock().unwrap_or_else(PoisonError::into_inner);
-        redirects.insert(address.clone());
-    }
-}
-
-pub(super) struct Link {
-    shared: Arc<Shared>,
-    runtime: Handle,
-    supervisor: AbortHandle,
     /// Relaxed, both: they are statistics.
     calls: AtomicU64,
     degraded: AtomicU64,
 }
 
+impl Redis {
+    /// Whether every key has a primary that is connected, answers and takes writes. For health checks.
+    ///
+    /// One that refuses a write, as when it is out of memory, counts again once a background probe
+    /// finds that it takes them.
+    pub fn is_available(&self) -> bool {
+        self.link.routes.load().is_complete() && !self.link.any_primary(|node| !node.takes_writes())
+    }
+
+    /// Whether a server said, on connecting, that it evicts keys when it is full. An evicted key is
+    /// a refilled budget, so set `maxmemory-policy noeviction`.
+    pub fn evicts_keys(&self) -> bool {
+        self.link.any_primary(|node| node.evicts_keys)
+    }
+
+    /// How many requests the [`Outage`](super::Outage) policy has decided, over all limiters and
+    /// policies of this connection.
+    pub fn degraded_decisions(&self) -> u64 {
+        self.link.degraded.load(Ordering::Relaxed)
+    }
+
+    /// The cause of the latest failed call or attempt to connect. It stays after recovery.
+    pub fn last_error(&self) -> Option<Error> {
+        self.link.last_error.load().as_deref().cloned()
+    }
+
+    /// How many calls have been sent to a server. Each redirect is one more, and calls that travel
+    /// together count singly.
+    pub fn round_trips(&self) -> u64 {
+        self.link.calls.load(Ordering::Relaxed)
+    }
+}
+
 impl Link {
-    /// Tries the servers once. If none answers, that is an error only when `must_answer`.
-    pub async fn open(settings: LinkOptions, must_answer: bool) -> Result<Self, Error> {
-        let runtime = Handle::try_current()
-            .map_err(|_| Error::new("connecting to Redis needs a tokio runtime"))?;
-        let shared = Arc::new(Shared {
-            settings,
+    /// Tries the servers once. If none answers, that is an error only when one must.
+    ///
+    /// The supervisor goes on until the set that holds it is dropped.
+    pub async fn open(settings: &RedisBuilder) -> Result<(Arc<Self>, JoinSet<()>), Error> {
+        let own_clock = LocalClock::Since(std::time::Instant::now());
+        let link = Arc::new(Self {
+            target: Target::parse(&settings.url)?,
+            deadline: settings.deadline,
+            declares_every_key: settings.declares_every_key,
+            clock: settings.clock.clone().map_or(own_clock, LocalClock::Manual),
+            runtime: Handle::try_current()
+                .map_err(|_| Error::new("connecting to Redis needs a tokio runtime"))?,
             routes: ArcSwap::default(),
             published: watch::Sender::new(()),
             wake: Notify::new(),
@@ -155,22 +147,19 @@ impl Link {
             last_error: ArcSwapOption::empty(),
             #[cfg(feature = "tracing")]
             warnings: crate::GlobalLimiter::new(crate::Quota::per_minute(6).burst(1))?,
+            calls: AtomicU64::new(0),
+            degraded: AtomicU64::new(0),
         });
-        let mut supervisor = Supervisor::new(Arc::clone(&shared));
+        let (mut supervisor, mut task) = (Supervisor::new(Arc::clone(&link)), JoinSet::new());
         match supervisor.refresh().await {
-            Err(error) if must_answer => Err(error),
-            _ => Ok(Self {
-                shared,
-                supervisor: runtime.spawn(supervisor.run()).abort_handle(),
-                runtime,
-                calls: AtomicU64::new(0),
-                degraded: AtomicU64::new(0),
-            }),
-        }
+            Err(error) if settings.must_answer => return Err(error),
+            _ => task.spawn_on(supervisor.run(), &link.runtime),
+        };
+        Ok((link, task))
     }
 
-    pub fn runtime(&self) -> &Handle {
-        &self.runtime
+    fn patience(&self) -> Duration {
+        self.deadline.max(SHORTEST_PATIENCE)
     }
 
     /// Runs `calls` in the background. Their first is in line when this returns, and so ahead of the
@@ -189,54 +178,33 @@ impl Link {
         first.is_pending().then(|| self.runtime.spawn(calls))
     }
 
-    #[inline]
-    pub fn now(&self) -> u64 {
-        self.shared.settings.clock.micros()
-    }
-
-    pub fn is_available(&self) -> bool {
-        self.shared.routes.load().is_complete() && !self.any_primary(|node| !node.takes_writes())
-    }
-
-    pub fn evicts_keys(&self) -> bool {
-        self.any_primary(|node| node.evicts_keys)
-    }
-
     /// Whether it is known that one call cannot reach keys of different slots.
     pub fn is_sharded(&self) -> bool {
         self.any_primary(|node| !node.holds_every_key())
     }
 
     fn any_primary(&self, holds: impl Fn(&Node) -> bool) -> bool {
-        self.shared.routes.load().slots.iter().any(|(_, node)| holds(node))
+        self.routes.load().slots.iter().any(|(_, node)| holds(node))
     }
 
     /// Whether a call for `key` would be sent at all.
     pub fn reaches(&self, key: &str) -> bool {
-        let owner = self.shared.routes.load().owner(key);
+        let owner = self.routes.load().owner(key);
         owner.is_some_and(|node| !node.has_failed())
     }
 
-    pub fn last_error(&self) -> Option<Error> {
-        self.shared.last_error.load().as_deref().cloned()
-    }
-
     pub fn cause_of_failure(&self) -> Error {
-        self.last_error()
-            .unwrap_or_else(|| Error::of(ErrorKind::Redis, "no Redis server holds this key"))
+        let last_error = self.last_error.load().as_deref().cloned();
+        last_error.unwrap_or_else(|| Error::of(ErrorKind::Redis, "no Redis server holds this key"))
     }
 
     pub fn report(&self, error: Error) -> Error {
-        self.shared.report(&error);
+        #[cfg(feature = "tracing")]
+        if self.warnings.check().is_allowed() {
+            tracing::warn!(%error, "trouble with Redis; the outage policy decides calls that fail");
+        }
+        self.last_error.store(Some(Arc::new(error.clone())));
         error
-    }
-
-    pub fn calls(&self) -> u64 {
-        self.calls.load(Ordering::Relaxed)
-    }
-
-    pub fn degraded(&self) -> u64 {
-        self.degraded.load(Ordering::Relaxed)
     }
 
     pub fn count_degraded(&self) {
@@ -246,7 +214,7 @@ impl Link {
     /// Runs `call`, and returns the server's time followed by the call's share of the reply.
     pub async fn run(&self, call: Call) -> Result<Vec<u8>, Error> {
         let call = Arc::new(call);
-        let owner = || self.shared.routes.load().owner(&call.keys[0]);
+        let owner = || self.routes.load().owner(&call.keys[0]);
         let refused = |node: &Node, error: Error| {
             node.note_refusal(&call.keys[0], &error);
             self.report(error)
@@ -270,21 +238,20 @@ impl Link {
             let is_asked = matches!(detour, Detour::Ask(_));
             sending = if is_asked { Sending::Asking } else { Sending::Alone };
             let turned_away = gives_up_at.is_some();
-            let deadline =
-                *gives_up_at.get_or_insert(Instant::now() + self.shared.settings.deadline);
+            let deadline = *gives_up_at.get_or_insert(Instant::now() + self.deadline);
             let reroute = Box::pin(async {
                 if turned_away {
                     sleep(RETRY_PAUSE).await;
                 }
                 match detour {
                     Detour::Moved(peer) => {
-                        self.shared.wake.notify_one();
+                        self.wake.notify_one();
                         self.node_at(&peer).await
                     }
                     Detour::Ask(peer) => self.node_at(&peer).await,
                     Detour::TryAgain => owner(),
                     Detour::Demoted => {
-                        let mut published = self.shared.published.subscribe();
+                        let mut published = self.published.subscribe();
                         self.retire(&node, fault(node.address(), "is no longer the primary"));
                         // A round that began before the demotion publishes the old node again.
                         while owner().is_some_and(|owner| Arc::ptr_eq(&owner, &node)) {
@@ -302,29 +269,27 @@ impl Link {
 
     /// Takes a node out of use, so that later calls fail at once, and has it replaced.
     fn retire(&self, node: &Node, error: Error) -> Error {
-        self.shared.report(&error);
+        let error = self.report(error);
         node.set_failed();
-        self.shared.wake.notify_one();
+        self.wake.notify_one();
         error
     }
 
     /// The node that a redirect names, once the supervisor has tried it.
     async fn node_at(&self, address: &Address) -> Option<Arc<Node>> {
-        let mut published = self.shared.published.subscribe();
+        let mut published = self.published.subscribe();
         loop {
-            self.shared.add_redirect(address);
-            if let Some(node) = self.shared.routes.load().nodes.get(address) {
+            self.redirects().insert(address.clone());
+            if let Some(node) = self.routes.load().nodes.get(address) {
                 return node.clone();
             }
-            self.shared.wake.notify_one();
+            self.wake.notify_one();
             let _ = published.changed().await;
         }
     }
-}
 
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.supervisor.abort();
+    fn redirects(&self) -> MutexGuard<'_, HashSet<Address>> {
+        self.redirects.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

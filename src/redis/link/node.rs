@@ -8,7 +8,7 @@ use redis::{InfoDict, Value};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::LinkOptions;
+use super::Link;
 use super::command::{Call, Run};
 use super::connection::{Connection, explain, fault, too_slow};
 use super::runner::{Answer, Failure, Runner, Sending, Waiting};
@@ -37,19 +37,18 @@ pub(super) struct Node {
 impl Node {
     /// Connects, and proves that the server runs the script within `patience`.
     pub async fn connect(
-        settings: &LinkOptions,
+        link: &Link,
         address: &Address,
         patience: Duration,
     ) -> Result<Self, Error> {
-        let (connection, hello) =
-            Connection::greet(&settings.target, address, settings.patience()).await?;
+        let (connection, hello) = Connection::greet(link, address).await?;
         if hello.is_sentinel {
             let advice = "is a sentinel: use redis+sentinel://host:port/name-of-the-primary";
             return Err(fault(address, advice));
         }
         let probe = async |keys: Vec<String>| {
             let calls = &[&Call { keys, ..Call::default() }];
-            let command = Run { calls, declares_keys: true }.in_full(&settings.clock);
+            let command = Run { calls, declares_keys: true }.in_full(&link.clock);
             connection.exchange(&command, patience).await.map(Value::extract_error)
         };
         // twemproxy hangs up on a script without keys, and ElastiCache Serverless refuses it.
@@ -71,11 +70,11 @@ impl Node {
         }
 
         let may_take_undeclared_keys =
-            hello.is_cluster && runs_without_keys && !settings.declares_every_key;
+            hello.is_cluster && runs_without_keys && !link.declares_every_key;
         let runner = Arc::new(Runner {
             connection,
-            clock: settings.clock.clone(),
-            deadline: settings.deadline,
+            clock: link.clock.clone(),
+            deadline: link.deadline,
             is_cluster: hello.is_cluster,
             holds_every_key: AtomicBool::new(hello.is_redis_or_valkey && hello.is_standalone),
             takes_undeclared_keys: AtomicBool::new(may_take_undeclared_keys),

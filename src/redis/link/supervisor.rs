@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, fault};
 use super::node::Node;
-use super::url::{Address, Target};
-use super::{Routes, SLOTS, Shared};
+use super::url::Address;
+use super::{Link, Routes, SLOTS};
 use crate::{Error, ErrorKind};
 
 /// The pause between rounds starts here, and doubles while a server is unreachable.
@@ -31,7 +31,7 @@ const CHECK_CLUSTER_EVERY: Duration = Duration::from_secs(5);
 type Layout = Vec<(RangeInclusive<u16>, Address)>;
 
 pub(super) struct Supervisor {
-    shared: Arc<Shared>,
+    link: Arc<Link>,
     layout: Layout,
     nodes: HashMap<Address, Arc<Node>>,
     sentinel: Option<Connection>,
@@ -42,10 +42,10 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(shared: Arc<Shared>) -> Self {
+    pub fn new(link: Arc<Link>) -> Self {
         Self {
-            probe_patience: shared.settings.patience(),
-            shared,
+            probe_patience: link.patience(),
+            link,
             layout: Layout::new(),
             nodes: HashMap::new(),
             sentinel: None,
@@ -56,15 +56,13 @@ impl Supervisor {
     pub async fn run(mut self) {
         let mut pause = SHORTEST_PAUSE;
         loop {
-            let routes = self.shared.routes.load_full();
-            if routes.is_complete() {
+            if self.link.routes.load().is_complete() {
                 let is_cluster = self.layout.len() > 1;
                 let idle = if is_cluster { CHECK_CLUSTER_EVERY } else { CHECK_EVERY };
-                let _ = timeout(idle, self.shared.wake.notified()).await;
+                let _ = timeout(idle, self.link.wake.notified()).await;
             }
-            drop(routes);
             let _ = self.refresh().await;
-            pause = match self.shared.routes.load().is_complete() {
+            pause = match self.link.routes.load().is_complete() {
                 true => SHORTEST_PAUSE,
                 false => LONGEST_PAUSE.min(pause * 2),
             };
@@ -76,36 +74,25 @@ impl Supervisor {
     pub async fn refresh(&mut self) -> Result<(), Error> {
         self.nodes.retain(|_, node| !node.has_failed());
         self.confirmed = None;
-        let mut trouble = None;
-        match self.discover().await {
-            Ok(layout) => self.layout = layout,
-            // The servers that are known may be fine while, say, the sentinels are not.
-            Err(error) => trouble = Some(error),
-        }
-        let mut wanted = self.shared.take_redirects();
+        // The servers that are known may be fine while, say, the sentinels are not.
+        let undiscovered = self.discover().await.map(|layout| self.layout = layout).err();
+        let mut wanted = std::mem::take(&mut *self.link.redirects());
         wanted.extend(self.layout.iter().map(|(_, address)| address.clone()));
         let reached = join_all(wanted.iter().map(|address| self.reach_primary(address))).await;
 
-        self.nodes.clear();
-        let mut nodes = HashMap::new();
-        for (address, node) in wanted.into_iter().zip(reached) {
-            match &node {
-                Ok(node) => _ = self.nodes.insert(address.clone(), Arc::clone(node)),
-                Err(error) => _ = trouble.get_or_insert_with(|| error.clone()),
-            }
-            nodes.insert(address, node.ok());
-        }
+        let trouble = undiscovered.or_else(|| reached.iter().find_map(|node| node.clone().err()));
+        let nodes = HashMap::from_iter(wanted.into_iter().zip(reached.into_iter().map(Result::ok)));
+        self.nodes =
+            nodes.iter().filter_map(|(at, node)| Some((at.clone(), node.clone()?))).collect();
         let slots = (self.layout.iter())
             .filter_map(|(slots, owner)| Some((slots.clone(), Arc::clone(self.nodes.get(owner)?))))
             .collect();
-        if let Some(error) = &trouble {
-            self.shared.report(error);
-        }
-        self.shared.publish(Routes { slots, nodes });
-        let patience = self.shared.settings.patience();
-        join_all(self.nodes.values().map(|node| node.try_again(patience))).await;
+        let trouble = trouble.map(|error| self.link.report(error));
+        self.link.routes.store(Arc::new(Routes { slots, nodes }));
+        self.link.published.send_replace(());
+        join_all(self.nodes.values().map(|node| node.try_again(self.link.patience()))).await;
         // From now on, a server that is slower than the deadline stays out of use.
-        self.probe_patience = self.shared.settings.deadline;
+        self.probe_patience = self.link.deadline;
         match trouble {
             Some(error) if self.nodes.is_empty() => Err(error),
             _ => Ok(()),
@@ -115,9 +102,7 @@ impl Supervisor {
     async fn reach(&self, address: &Address) -> Result<Arc<Node>, Error> {
         match self.nodes.get(address) {
             Some(node) => Ok(Arc::clone(node)),
-            None => Node::connect(&self.shared.settings, address, self.probe_patience)
-                .await
-                .map(Arc::new),
+            None => Node::connect(&self.link, address, self.probe_patience).await.map(Arc::new),
         }
     }
 
@@ -126,8 +111,7 @@ impl Supervisor {
         if self.confirmed.as_ref() == Some(address) {
             return Ok(node);
         }
-        let patience = self.shared.settings.patience();
-        match node.connection().hello(patience).await?.is_replica {
+        match node.connection().hello(self.link.patience()).await?.is_replica {
             true => Err(is_replica(address)),
             false => Ok(node),
         }
@@ -135,8 +119,8 @@ impl Supervisor {
 
     /// Asks whoever answered last time, then each host of the URL, until one knows.
     async fn discover(&mut self) -> Result<Layout, Error> {
-        let shared = Arc::clone(&self.shared);
-        let target = &shared.settings.target;
+        let link = Arc::clone(&self.link);
+        let target = &link.target;
         let mut candidates: Vec<Address> = match &self.sentinel {
             Some(sentinel) => vec![Address::clone(&sentinel.address)],
             None if target.service.is_none() => self.nodes.keys().cloned().collect(),
@@ -171,15 +155,14 @@ impl Supervisor {
     }
 
     async fn ask_sentinel(&mut self, address: &Address, service: &str) -> Result<Layout, Error> {
-        let settings = &self.shared.settings;
-        let patience = settings.patience();
         let sentinel = match self.sentinel.take() {
             Some(sentinel) => sentinel,
-            None => Connection::open(&settings.target, Target::sentinel, address, patience).await?,
+            None => Connection::open(&self.link, &self.link.target.sentinel_login, address).await?,
         };
         let mut question = redis::cmd("SENTINEL");
         question.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-        let primary: Option<(String, u16)> = sentinel.query(&question, patience).await?;
+        let primary: Option<(String, u16)> =
+            sentinel.query(&question, self.link.patience()).await?;
         let (host, port) = primary
             .ok_or_else(|| fault(address, &format!("knows no primary named {service:?}")))?;
         let primary = address.peer(&host, port);
@@ -193,7 +176,7 @@ impl Supervisor {
     async fn ask_server(&mut self, address: &Address) -> Result<Layout, Error> {
         let node = self.reach(address).await?;
         self.nodes.insert(address.clone(), Arc::clone(&node));
-        let patience = self.shared.settings.patience();
+        let patience = self.link.patience();
         let hello = node.connection().hello(patience).await?;
         self.confirmed = (!hello.is_replica).then(|| address.clone());
         if !hello.is_cluster {

@@ -58,8 +58,8 @@ pub(super) struct Target {
     pub seeds: Vec<Address>,
     /// The name under which the sentinels know the primary.
     pub service: Option<String>,
-    server: ConnectionInfo,
-    sentinel_login: RedisConnectionInfo,
+    pub server: ConnectionInfo,
+    pub sentinel_login: RedisConnectionInfo,
     certificates: Option<TlsCertificates>,
 }
 
@@ -134,15 +134,7 @@ impl Target {
         })
     }
 
-    pub fn server(&self, address: &Address) -> redis::RedisResult<redis::Client> {
-        self.client(address, self.server.redis_settings())
-    }
-
-    pub fn sentinel(&self, address: &Address) -> redis::RedisResult<redis::Client> {
-        self.client(address, &self.sentinel_login)
-    }
-
-    fn client(
+    pub fn client(
         &self,
         address: &Address,
         login: &RedisConnectionInfo,
