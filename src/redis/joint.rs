@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::keys::Digest;
-use super::limit::Limit;
 use super::parts::{Part, check_parts};
 use super::wire::Operation;
 use super::{RedisJointReceipt, RedisLimiter};
@@ -156,9 +155,8 @@ impl<const N: usize> RedisLimits<N> {
         }
         check_parts(&mut parts, if operation == Operation::Peek { 0 } else { N }).await;
         // A limit goes unasked only when another has refused, so its stand-in never shows.
-        let unasked =
-            |limit: &Limit| limit.fallback.without_state(limit.rule.limit, Outcome::Untracked);
-        let decisions = parts.iter().map(|it| it.decision.unwrap_or_else(|| unasked(it.limit)));
+        let unasked = |part: &Part<'_>| part.limit.without_state(Outcome::Untracked);
+        let decisions = parts.iter().map(|part| part.decision.unwrap_or_else(|| unasked(part)));
         (combined(decisions), parts)
     }
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::RedisLimiter;
+use super::keys::Digest;
 use super::limit::Limit;
-use super::outage::Fallback;
+use super::parts::{Part, check_parts};
 use super::wire::{Operation, Voucher};
+use super::{Outage, RedisLimiter};
 use crate::adjust::ranking::combined;
-use crate::{Algorithm, Decision, Error, Key, Outcome, Receipt, Settlement};
+use crate::{Decision, Error, Key, Outcome, Receipt, Settlement};
 
 /// Charges with a receipt, and forced charges. They always go to Redis, never to a lease.
 ///
@@ -23,39 +24,16 @@ use crate::{Algorithm, Decision, Error, Key, Outcome, Receipt, Settlement};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct RedisLedger(RedisLimiter);
+pub struct RedisLedger(pub(super) RedisLimiter);
 
 impl RedisLedger {
-    pub(super) fn new(limiter: RedisLimiter) -> Result<Self, Error> {
-        if limiter.algorithm() == Algorithm::SlidingWindowLog {
-            return Err(Error::new(
-                "a sliding window log has no refunds or forced charges; sliding-window-counter and gcra do",
-            ));
-        }
-        Ok(Self(limiter))
-    }
-
     /// Spends `cost` and returns a receipt for it, or returns the denial.
     pub async fn charge(&self, key: impl Key, cost: u64) -> Result<RedisReceipt, Decision> {
-        let (limit, key) = (&self.0.limit, self.0.redis_key(key));
-        if let Some(denial) = limit.recall_denial(&key, cost) {
-            return Err(denial);
-        }
-        let (decision, payee) = match limit.ask(&key, Operation::Charge, cost).await {
-            Ok(report) => {
-                let decision = limit.conclude(&key, &report);
-                (
-                    decision,
-                    Payee::Redis { limit: Arc::clone(limit), key, voucher: Voucher::of(&report) },
-                )
-            }
-            Err(_) => charge_locally(limit, &key, cost),
-        };
-        if decision.is_allowed() {
-            Ok(RedisReceipt { decision, cost, payee })
-        } else {
-            Err(decision)
-        }
+        let (RedisLimiter { limit, scope, .. }, key) = (&self.0, Digest::of(key));
+        let mut part = Part::new(limit, scope.unwrap_or(key), key, Operation::Charge, cost);
+        check_parts(std::slice::from_mut(&mut part), 1).await;
+        let decision = part.decision.expect("no other limit can have refused first");
+        part.receipt().ok_or(decision)
     }
 
     /// Spends `cost` whatever the balance, even into debt.
@@ -67,26 +45,11 @@ impl RedisLedger {
             return limit.conclude(&key, &report);
         }
         limit.redis.link.count_degraded();
-        match (&limit.fallback, limit.fallback.local().map(|local| local.ledger())) {
-            (_, Some(Ok(ledger))) => ledger.force(&key, cost).degraded(),
-            (Fallback::Allow, _) => {
-                limit.fallback.without_state(limit.rule.limit, Outcome::Untracked)
-            }
-            _ => limit.fallback.without_state(limit.rule.limit, Outcome::Unavailable),
+        match limit.fallback.limiter().map(|local| local.ledger()) {
+            Some(Ok(ledger)) => ledger.force(&key, cost).degraded(),
+            _ if limit.fallback.outage == Outage::Allow => limit.without_state(Outcome::Untracked),
+            _ => limit.without_state(Outcome::Unavailable),
         }
-    }
-}
-
-fn charge_locally(limit: &Limit, key: &str, cost: u64) -> (Decision, Payee) {
-    limit.redis.link.count_degraded();
-    let charge = match limit.fallback.judge(limit.rule.limit, cost).map(|local| local.ledger()) {
-        Ok(Ok(ledger)) => ledger.charge(key, cost),
-        Ok(Err(_)) => Err(limit.fallback.without_state(limit.rule.limit, Outcome::Unavailable)),
-        Err(decision) => Err(decision),
-    };
-    match charge {
-        Ok(receipt) => (receipt.decision().degraded(), Payee::Local(Box::new(receipt))),
-        Err(decision) => (decision.degraded(), Payee::Nobody),
     }
 }
 

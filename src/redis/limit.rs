@@ -9,8 +9,8 @@ use super::link::Call;
 use super::outage::Fallback;
 use super::report::Report;
 use super::rule::ScriptRule;
-use super::wire::{Operation, Reply, Request, Unanswered};
-use crate::{Decision, Error, ErrorKind};
+use super::wire::{Operation, Reply, Request};
+use crate::{Decision, Error};
 
 pub(super) struct Limit {
     pub redis: Redis,
@@ -19,7 +19,8 @@ pub(super) struct Limit {
     pub fallback: Fallback,
     /// Shared with the limiter's plans.
     pub denials: Option<Arc<Denials>>,
-    /// A value stored under another rule changes over to this one as of this time.
+    /// When the rule came into force, by this process's clock. A value stored under another rule
+    /// changes over to this one as of this time.
     pub built_at: u64,
 }
 
@@ -37,14 +38,14 @@ impl Limit {
 
     pub fn decide_locally(&self, key: &str, operation: Operation, cost: u64) -> Decision {
         self.redis.link.count_degraded();
-        self.fallback.decide(self.rule.limit, key, operation, cost)
+        self.fall_back(key, operation, cost)
     }
 
     pub async fn ask(&self, key: &str, operation: Operation, cost: u64) -> Result<Report, Error> {
-        let (request, mut call) = (self.request(key, operation, cost), Call::default());
+        let (request, mut call) = (Request { limit: self, key, operation, cost }, Call::default());
         request.add_to(&mut call, 1);
         let reply = self.redis.link.run(call).await?;
-        self.read(&mut Reply::new(&reply), &request)
+        Reply::new(&reply).read(&request)
     }
 
     /// An operation that is only confirmed, and after which a remembered denial may be wrong.
@@ -55,7 +56,7 @@ impl Limit {
     }
 
     pub async fn reset(&self, key: &str) -> Result<(), Error> {
-        if let Some(local) = self.fallback.local() {
+        if let Some(local) = self.fallback.limiter() {
             local.control()?.reset(key);
         }
         self.amend(key, Operation::Reset, 0).await
@@ -64,21 +65,6 @@ impl Limit {
     pub async fn carry_usage(&self, key: &str, from: &Self, old_key: &str) -> Result<(), Error> {
         let old = from.ask(old_key, Operation::Peek, 0).await?.figures(&from.rule);
         self.amend(key, Operation::Raise, Decision::known(old).used()).await
-    }
-
-    pub fn request<'a>(&'a self, key: &'a str, operation: Operation, cost: u64) -> Request<'a> {
-        Request { rule: &self.rule, key, operation, cost, built_at: self.built_at }
-    }
-
-    pub fn read(&self, reply: &mut Reply<'_>, request: &Request<'_>) -> Result<Report, Error> {
-        let (link, key) = (&self.redis.link, request.key);
-        reply.read(request).map_err(|why| match why {
-            Unanswered::Foreign => link.report(Error::of(
-                ErrorKind::Redis,
-                format!("the Redis key {key} holds other data; delete it"),
-            )),
-            Unanswered::Failed => link.cause_of_failure(),
-        })
     }
 
     /// The decision in `report`. It is news of the key, so it replaces any remembered denial.

@@ -92,7 +92,12 @@ impl RedisLimiter {
 
     /// The handle for receipts and forced charges, which every algorithm has but the log.
     pub fn ledger(&self) -> Result<RedisLedger, Error> {
-        RedisLedger::new(self.clone())
+        if self.algorithm() == Algorithm::SlidingWindowLog {
+            return Err(Error::new(
+                "a sliding window log has no refunds or forced charges; sliding-window-counter and gcra do",
+            ));
+        }
+        Ok(RedisLedger(self.clone()))
     }
 
     /// A limiter for another quota that shares this one's settings and local tables.

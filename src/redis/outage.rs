@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::limit::Limit;
 use super::wire::Operation;
 use crate::decision::Figures;
 use crate::{Algorithm, Builder, Decision, Error, Limiter, Outcome, Quota, Settings};
@@ -47,18 +48,10 @@ impl Default for Outage {
     }
 }
 
-#[allow(clippy::large_enum_variant, reason = "each limit has one, which never moves")]
-pub(super) enum Fallback {
-    Deny,
-    Allow,
-    Local { limiter: Limiter, share: Share, largest_cost: u64 },
-}
-
-/// One process's part of every quota.
-#[derive(Clone, Copy)]
-pub(super) struct Share {
-    instances: u32,
-    is_paced: bool,
+pub(super) struct Fallback {
+    pub outage: Outage,
+    /// The local limiter if the outage policy has one, and the largest cost that it may admit.
+    pub local: Option<(Limiter, u64)>,
 }
 
 impl Fallback {
@@ -69,43 +62,30 @@ impl Fallback {
         capacity: usize,
         configure: impl FnOnce(Builder) -> Builder,
     ) -> Result<Self, Error> {
-        Ok(match outage {
-            Outage::Deny => Self::Deny,
-            Outage::Allow => Self::Allow,
-            Outage::Local { instances: 0 } | Outage::Paced { instances: 0 } => {
-                return Err(Error::new("the outage policy has 0 instances; it needs at least 1"));
-            }
-            Outage::Local { instances } | Outage::Paced { instances } => {
-                let share = Share { instances, is_paced: matches!(outage, Outage::Paced { .. }) };
-                let (settings, largest_cost) = share.of(settings);
-                let builder = configure(settings.builder(capacity).adjustable());
-                Self::Local { limiter: builder.build().map_err(in_fallback)?, share, largest_cost }
-            }
-        })
+        if let Outage::Local { instances: 0 } | Outage::Paced { instances: 0 } = outage {
+            return Err(Error::new("the outage policy has 0 instances; it needs at least 1"));
+        }
+        let local = outage.share_of(settings).map(|(share, largest_cost)| {
+            Ok((configure(share.builder(capacity).adjustable()).build()?, largest_cost))
+        });
+        Ok(Self { outage, local: local.transpose().map_err(in_fallback)? })
     }
 
     pub fn plan(&self, settings: Settings) -> Result<Self, Error> {
-        Ok(match *self {
-            Self::Deny => Self::Deny,
-            Self::Allow => Self::Allow,
-            Self::Local { ref limiter, share, .. } => {
-                let (settings, largest_cost) = share.of(settings);
-                let limiter = limiter.plan(settings.quota).map_err(in_fallback)?;
-                Self::Local { limiter, share, largest_cost }
-            }
-        })
+        let local = (self.limiter().zip(self.outage.share_of(settings)))
+            .map(|(limiter, (share, largest_cost))| Ok((limiter.plan(share.quota)?, largest_cost)));
+        Ok(Self { outage: self.outage, local: local.transpose().map_err(in_fallback)? })
     }
 
-    pub fn local(&self) -> Option<&Limiter> {
-        match self {
-            Self::Local { limiter, .. } => Some(limiter),
-            _ => None,
-        }
+    pub fn limiter(&self) -> Option<&Limiter> {
+        self.local.as_ref().map(|(limiter, _)| limiter)
     }
+}
 
-    /// A check or a peek.
-    pub fn decide(&self, limit: u64, key: &str, operation: Operation, cost: u64) -> Decision {
-        match self.judge(limit, cost) {
+impl Limit {
+    /// A check or a peek, which is not yet counted as degraded.
+    pub fn fall_back(&self, key: &str, operation: Operation, cost: u64) -> Decision {
+        match self.local_judge(cost) {
             Ok(local) if operation == Operation::Peek => local.peek_n(key, cost).degraded(),
             Ok(local) => local.check_n(key, cost).degraded(),
             Err(decision) => decision,
@@ -113,29 +93,27 @@ impl Fallback {
     }
 
     /// The local limiter if it is to judge `cost`, and the decision if not.
-    pub fn judge(&self, limit: u64, cost: u64) -> Result<&Limiter, Decision> {
-        let outcome = match self {
-            _ if cost > limit => Outcome::CostTooLarge,
-            Self::Local { limiter, largest_cost, .. } if cost <= *largest_cost => {
-                return Ok(limiter);
-            }
-            Self::Allow => Outcome::Untracked,
+    pub fn local_judge(&self, cost: u64) -> Result<&Limiter, Decision> {
+        let outcome = match &self.fallback.local {
+            _ if cost > self.rule.limit => Outcome::CostTooLarge,
+            Some((limiter, largest_cost)) if cost <= *largest_cost => return Ok(limiter),
+            _ if self.fallback.outage == Outage::Allow => Outcome::Untracked,
             _ if cost == 0 => Outcome::Allowed,
             // A cost above the local share is not too large: it can pass once Redis is back.
             _ => Outcome::Unavailable,
         };
-        Err(self.without_state(limit, outcome))
+        Err(self.without_state(outcome))
     }
 
     /// A decision that knows nothing of the key.
-    pub fn without_state(&self, limit: u64, outcome: Outcome) -> Decision {
-        let (remaining, wait) = match self {
-            Self::Allow => (limit, Duration::ZERO),
+    pub fn without_state(&self, outcome: Outcome) -> Decision {
+        let (remaining, wait) = match self.fallback.outage {
+            Outage::Allow => (self.rule.limit, Duration::ZERO),
             _ => (0, RETRY_AFTER),
         };
         let figures = Figures {
             outcome,
-            limit,
+            limit: self.rule.limit,
             remaining,
             overdraft: 0,
             retry_after: (outcome == Outcome::Unavailable).then_some(RETRY_AFTER),
@@ -147,30 +125,31 @@ impl Fallback {
     }
 }
 
-impl Share {
-    /// The local limiter's settings, and the largest cost that it may admit.
-    fn of(self, settings: Settings) -> (Settings, u64) {
+impl Outage {
+    /// One process's part: the local limiter's settings, and the largest cost that it may admit.
+    fn share_of(self, settings: Settings) -> Option<(Settings, u64)> {
+        let (Self::Local { instances } | Self::Paced { instances }) = self else { return None };
         let refill_in = |quota: Quota, span: Duration| {
             let units = u128::from(quota.count()) * span.as_nanos() / quota.period().as_nanos();
             u64::try_from(units).unwrap_or(u64::MAX)
         };
-        let divided = |units: u64| units.div_ceil(self.instances.into());
+        let divided = |units: u64| units.div_ceil(instances.into());
         // The batch is what is divided, so that it stays whole.
         let period = settings.refill_every.unwrap_or(settings.quota.period());
         let quota = Quota::new(divided(refill_in(settings.quota, period)), period);
         let burst = divided(settings.quota.burst_size());
-        if self.is_paced {
+        if let Self::Paced { .. } = self {
             let burst = burst.min(refill_in(quota, PACED_RESERVE));
             // A window would hand out its whole count at once.
             let algorithm =
                 if settings.algorithm.is_bucket() { settings.algorithm } else { Algorithm::Gcra };
             let quota = quota.burst(burst.max(1));
-            return (Settings::new(quota, algorithm), burst);
+            return Some((Settings::new(quota, algorithm), burst));
         }
         // A log's rings would hold much memory for a limiter that is almost never used.
         let is_log = settings.algorithm == Algorithm::SlidingWindowLog;
         let algorithm = if is_log { Algorithm::SlidingWindowCounter } else { settings.algorithm };
-        (Settings { quota: quota.burst(burst), algorithm, ..settings }, burst)
+        Some((Settings { quota: quota.burst(burst), algorithm, ..settings }, burst))
     }
 }
 

@@ -10,10 +10,10 @@ use super::ledger::Payee;
 use super::limit::Limit;
 use super::link::Call;
 use super::report::Report;
-use super::wire::{Operation, Reply, Voucher};
+use super::wire::{Operation, Reply, Request, Voucher};
 use crate::adjust::joint::{self, MAX_LIMITS};
 use crate::adjust::joint_receipt::charge_with_receipts;
-use crate::{Algorithm, Decision};
+use crate::{Algorithm, Decision, Receipt};
 
 /// One limit's share of a request.
 pub(super) struct Part<'a> {
@@ -25,7 +25,10 @@ pub(super) struct Part<'a> {
     pub cost: u64,
     /// Stays `None` if another limit refused before this one was asked.
     pub decision: Option<Decision>,
-    payee: Payee,
+    /// What a refund needs, if Redis was sent a charge.
+    voucher: Option<Voucher>,
+    /// The same, if the outage policy's limiter took it.
+    local_receipt: Option<Box<Receipt>>,
 }
 
 impl<'a> Part<'a> {
@@ -37,14 +40,27 @@ impl<'a> Part<'a> {
         cost: u64,
     ) -> Self {
         let key = limit.prefix.key(Some(scope), key);
-        Self { limit, scope, key, operation, cost, decision: None, payee: Payee::Nobody }
+        Self {
+            limit,
+            scope,
+            key,
+            operation,
+            cost,
+            decision: None,
+            voucher: None,
+            local_receipt: None,
+        }
     }
 
     /// For a charge, once its whole group has been admitted.
     pub fn receipt(self) -> Option<RedisReceipt> {
         let is_charged = self.operation == Operation::Charge && self.is_allowed();
-        let Self { decision, cost, payee, .. } = self;
-        Some(RedisReceipt { decision: decision.filter(|_| is_charged)?, cost, payee })
+        let decision = self.decision.filter(|_| is_charged)?;
+        let payee = match self.voucher {
+            Some(voucher) => Payee::Redis { limit: Arc::clone(self.limit), key: self.key, voucher },
+            None => self.local_receipt.map_or(Payee::Nobody, Payee::Local),
+        };
+        Some(RedisReceipt { decision, cost: self.cost, payee })
     }
 
     fn is_allowed(&self) -> bool {
@@ -55,25 +71,23 @@ impl<'a> Part<'a> {
         self.limit.rule.settings.algorithm == Algorithm::SlidingWindowLog
     }
 
-    /// A log gives no voucher.
-    fn fitted(&self, operation: Operation) -> Operation {
-        if operation == Operation::Charge && self.is_log() { Operation::CHECK } else { operation }
+    fn request(&self, operation: Operation) -> Request<'_> {
+        // A log gives no voucher.
+        let is_unfit = operation == Operation::Charge && self.is_log();
+        let operation = if is_unfit { Operation::CHECK } else { operation };
+        Request { limit: self.limit, key: &self.key, operation, cost: self.cost }
     }
 
-    /// Sets the decision to Redis's, or to none, and returns what a refund would need.
-    fn hear(&mut self, operation: Operation, report: Option<Report>) -> Option<Voucher> {
+    /// Sets the decision and the voucher to Redis's, or to none.
+    fn hear(&mut self, operation: Operation, report: Option<Report>) {
         self.decision = report.as_ref().map(|report| self.limit.conclude(&self.key, report));
-        let voucher = Voucher::of(&report.filter(|_| operation == Operation::Charge)?);
-        if self.operation == Operation::Charge {
-            self.payee = Payee::Redis { limit: self.limit.clone(), key: self.key.clone(), voucher };
-        }
-        Some(voucher)
+        self.voucher = report.as_ref().filter(|_| operation == Operation::Charge).map(Voucher::of);
     }
 
-    async fn ask(&mut self, operation: Operation) -> Option<Voucher> {
-        let operation = self.fitted(operation);
-        let report = self.limit.ask(&self.key, operation, self.cost).await.ok();
-        self.hear(operation, report)
+    async fn ask(&mut self, operation: Operation) {
+        let Request { limit, key, operation, cost } = self.request(operation);
+        let report = limit.ask(key, operation, cost).await;
+        self.hear(operation, report.ok());
     }
 }
 
@@ -108,9 +122,7 @@ pub(super) async fn check_parts(parts: &mut [Part<'_>], together: usize) {
     }
     for part in loners.iter_mut().filter(|part| part.decision.is_none()) {
         if part.operation == Operation::Peek {
-            let Part { limit, key, cost, .. } = &**part;
-            part.decision =
-                Some(limit.fallback.decide(limit.rule.limit, key, part.operation, *cost));
+            part.decision = Some(part.limit.fall_back(&part.key, part.operation, part.cost));
         } else {
             check_locally(std::slice::from_mut(part));
         }
@@ -124,15 +136,13 @@ async fn ask_at_once(parts: &mut [&mut Part<'_>], together: usize) {
     let mut call = Call::default();
     for (index, part) in parts.iter().enumerate() {
         let group = if index == 0 { together.max(1) } else { 1 };
-        let request = part.limit.request(&part.key, part.fitted(part.operation), part.cost);
-        request.add_to(&mut call, group as u8);
+        part.request(part.operation).add_to(&mut call, group as u8);
     }
     let Ok(reply) = parts[0].limit.redis.link.run(call).await else { return };
     let mut reply = Reply::new(&reply);
     for part in parts {
-        let (limit, operation) = (part.limit, part.fitted(part.operation));
-        let report = limit.read(&mut reply, &limit.request(&part.key, operation, part.cost));
-        part.hear(operation, report.ok());
+        let request = part.request(part.operation);
+        part.hear(request.operation, reply.read(&request).ok());
     }
 }
 
@@ -148,7 +158,7 @@ async fn ask_in_turn(parts: &mut [&mut Part<'_>]) {
     order.sort_by(|a, b| (a.is_log(), &a.key).cmp(&(b.is_log(), &b.key)));
     let mut charged: Vec<(&Part<'_>, Voucher)> = Vec::new();
     for part in order {
-        let voucher = part.ask(Operation::Charge).await;
+        part.ask(Operation::Charge).await;
         if !part.is_allowed() {
             for (Part { limit, key, cost, .. }, voucher) in charged {
                 // If this fails too, the charge stays, which admits less and never more.
@@ -156,7 +166,7 @@ async fn ask_in_turn(parts: &mut [&mut Part<'_>]) {
             }
             return;
         }
-        charged.extend(voucher.map(|voucher| (&*part, voucher)));
+        charged.extend(part.voucher.map(|voucher| (&*part, voucher)));
     }
 }
 
@@ -166,7 +176,7 @@ fn check_locally(group: &mut [&mut Part<'_>]) {
     let (mut decisions, mut receipts) = ([None; MAX_LIMITS + 1], Vec::new());
     let (mut locals, mut indices) = (Vec::new(), Vec::new());
     for (index, part) in group.iter().enumerate() {
-        match part.limit.fallback.judge(part.limit.rule.limit, part.cost) {
+        match part.limit.local_judge(part.cost) {
             Ok(limiter) => {
                 locals.push(joint::Part { limiter, key: &part.key, cost: part.cost });
                 indices.push(index);
@@ -181,12 +191,11 @@ fn check_locally(group: &mut [&mut Part<'_>]) {
             |local, receipt| receipts.push((indices[local], receipt)),
         );
     }
-    // Whatever Redis took before it failed has been given back, or is lost.
-    group.iter_mut().for_each(|part| part.payee = Payee::Nobody);
     for (index, receipt) in receipts {
-        group[index].payee = Payee::Local(Box::new(receipt));
+        group[index].local_receipt = Some(Box::new(receipt));
     }
     for (part, decision) in group.iter_mut().zip(decisions) {
-        part.decision = decision;
+        // Whatever Redis took before it failed has been given back, or is lost.
+        (part.decision, part.voucher) = (decision, None);
     }
 }

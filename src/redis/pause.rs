@@ -43,7 +43,7 @@ impl Limit {
         if duration.is_zero() {
             return Ok(());
         }
-        if let Some(local) = self.fallback.local() {
+        if let Some(local) = self.fallback.limiter() {
             local.pauser()?.pause(key, duration);
         }
         // The debt that lets the first unit out.

@@ -46,7 +46,7 @@ impl Store for RedisStore {
         }
         let TableSettings { settings, capacity, when_full } = *table;
         let rule = ScriptRule::new(settings)?;
-        let old = previous.and_then(|previous| Prepared::of(previous).limit.fallback.local());
+        let old = previous.and_then(|previous| Prepared::of(previous).limit.fallback.limiter());
         let fallback = Fallback::new(self.outage, settings, capacity, |local| {
             let local = local.clock(self.redis.clock.clone()).when_full(when_full);
             match old {
@@ -54,7 +54,7 @@ impl Store for RedisStore {
                 None => local,
             }
         })?;
-        if let (Some(new), Some(old)) = (fallback.local(), old) {
+        if let (Some(new), Some(old)) = (fallback.limiter(), old) {
             // So that a reload refills nobody during an outage either.
             new.inherit_debts(old);
         }
@@ -75,7 +75,7 @@ impl Store for RedisStore {
             prefix: self.prefix.bans(),
             rule: ScriptRule::for_bans(terms.denials, terms.within, terms.duration),
             // In an outage the policy's own table decides.
-            fallback: Fallback::Allow,
+            fallback: Fallback { outage: Outage::Allow, local: None },
             denials: None,
             built_at: 0,
         }))
