@@ -29,32 +29,24 @@ enum Kind {
 
 const KINDS: usize = Kind::Blocked as usize + 1;
 
-impl Kind {
-    fn of(outcome: Outcome) -> Self {
-        match outcome {
-            Outcome::Allowed => Self::Allowed,
-            Outcome::Limited => Self::Limited,
-            Outcome::CostTooLarge => Self::CostTooLarge,
-            Outcome::TableFull => Self::TableFull,
-            Outcome::Untracked => Self::Untracked,
-            Outcome::LockedOut => Self::LockedOut,
-            Outcome::Unavailable => Self::Unavailable,
-        }
-    }
-}
-
 type Lane = CachePadded<[AtomicU64; KINDS]>;
 
-/// The storage behind every [`Counter`] of one name.
+/// Counts the decisions of one limit, tier or route.
+///
+/// Get it once from [`Observer::limit`](super::Observer::limit), [`tier`](super::Observer::tier)
+/// or [`route`](super::Observer::route) and keep it. Clones add to the same counts. Recording
+/// waits for no other thread and loses nothing.
 #[derive(Clone)]
-pub(super) struct Lanes {
+pub struct Counter {
     owned: Arc<[Lane]>,
     shared: Arc<[Lane]>,
+    /// The registry reports this limiter's occupancy for as long as a counter holds it.
+    _table: Option<Arc<Limiter>>,
 }
 
-impl Lanes {
+impl Counter {
     /// Twice the CPUs covers a runtime's workers and as many other threads again.
-    pub(super) fn count_for_this_machine() -> usize {
+    pub(super) fn lanes_for_this_machine() -> usize {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         (2 * cpus).clamp(16, thread_number::EXCLUSIVE).next_power_of_two()
     }
@@ -62,10 +54,14 @@ impl Lanes {
     pub(super) fn new(count: usize) -> Self {
         debug_assert!(count.is_power_of_two() && count <= thread_number::EXCLUSIVE);
         let lanes = |count| (0..count).map(|_| Lane::default()).collect();
-        Self { owned: lanes(count), shared: lanes(count / 2) }
+        Self { owned: lanes(count), shared: lanes(count / 2), _table: None }
     }
 
-    pub(super) fn has_counters(&self) -> bool {
+    pub(super) fn holding(&self, table: Option<Arc<Limiter>>) -> Self {
+        Self { _table: table, ..self.clone() }
+    }
+
+    pub(super) fn has_clones(&self) -> bool {
         Arc::strong_count(&self.owned) > 1
     }
 
@@ -73,21 +69,53 @@ impl Lanes {
         size_of_val(&*self.owned) + size_of_val(&*self.shared)
     }
 
-    /// The usual outcomes branch to fixed addresses. Indexing by the outcome instead added 50 to
-    /// 65% to a check on an AMD EPYC: it was compiled to a wide load of the byte just stored.
+    /// Counts one request by its outcome.
     #[inline(always)]
-    fn add_outcome(&self, outcome: Outcome) {
-        match outcome {
+    pub fn record(&self, decision: &Decision) {
+        // The usual outcomes branch to fixed addresses. Indexing by the outcome instead added 50 to
+        // 65% to a check on an AMD EPYC: it was compiled to a wide load of the byte just stored.
+        match decision.outcome() {
             Outcome::Allowed => self.add(Kind::Allowed),
             Outcome::Limited => self.add(Kind::Limited),
-            _ => self.add_unusual(outcome),
+            outcome => self.add_unusual(outcome),
         }
+    }
+
+    /// Counts a decision that is not enforced: a denial counts as
+    /// [`shadow_denied`](Counts::shadow_denied), and so as allowed.
+    #[inline]
+    pub fn record_shadow(&self, decision: &Decision) {
+        if decision.is_allowed() {
+            self.record(decision);
+        } else {
+            self.add(Kind::ShadowDenied);
+        }
+    }
+
+    /// Counts a request that passed with no limit asked, as in an unlimited tier.
+    #[inline]
+    pub fn record_allowed(&self) {
+        self.add(Kind::Allowed);
+    }
+
+    /// Counts a request that a deny list refused.
+    #[inline]
+    pub fn record_blocked(&self) {
+        self.add(Kind::Blocked);
     }
 
     #[cold]
     #[inline(never)]
     fn add_unusual(&self, outcome: Outcome) {
-        self.add(Kind::of(outcome));
+        self.add(match outcome {
+            Outcome::Allowed => Kind::Allowed,
+            Outcome::Limited => Kind::Limited,
+            Outcome::CostTooLarge => Kind::CostTooLarge,
+            Outcome::TableFull => Kind::TableFull,
+            Outcome::Untracked => Kind::Untracked,
+            Outcome::LockedOut => Kind::LockedOut,
+            Outcome::Unavailable => Kind::Unavailable,
+        });
     }
 
     #[inline(always)]
@@ -107,7 +135,8 @@ impl Lanes {
         lane[kind as usize].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn counts(&self) -> Counts {
+    /// The counts so far. Unlike a snapshot, this scans no table.
+    pub fn counts(&self) -> Counts {
         let mut sums = [0; KINDS];
         for lane in self.owned.iter().chain(&*self.shared) {
             for (sum, count) in sums.iter_mut().zip(lane.iter()) {
@@ -128,58 +157,6 @@ impl Lanes {
             unavailable: sum(Kind::Unavailable),
             blocked: sum(Kind::Blocked),
         }
-    }
-}
-
-/// Counts the decisions of one limit, tier or route.
-///
-/// Get it once from [`Observer::limit`](super::Observer::limit), [`tier`](super::Observer::tier)
-/// or [`route`](super::Observer::route) and keep it. Clones add to the same counts. Recording
-/// waits for no other thread and loses nothing.
-#[derive(Clone)]
-pub struct Counter {
-    lanes: Lanes,
-    /// The registry reports this limiter's occupancy for as long as a counter holds it.
-    _table: Option<Arc<Limiter>>,
-}
-
-impl Counter {
-    pub(super) fn new(lanes: Lanes, table: Option<Arc<Limiter>>) -> Self {
-        Self { lanes, _table: table }
-    }
-
-    /// Counts one request by its outcome.
-    #[inline(always)]
-    pub fn record(&self, decision: &Decision) {
-        self.lanes.add_outcome(decision.outcome());
-    }
-
-    /// Counts a decision that is not enforced: a denial counts as
-    /// [`shadow_denied`](Counts::shadow_denied), and so as allowed.
-    #[inline]
-    pub fn record_shadow(&self, decision: &Decision) {
-        if decision.is_allowed() {
-            self.record(decision);
-        } else {
-            self.lanes.add(Kind::ShadowDenied);
-        }
-    }
-
-    /// Counts a request that passed with no limit asked, as in an unlimited tier.
-    #[inline]
-    pub fn record_allowed(&self) {
-        self.lanes.add(Kind::Allowed);
-    }
-
-    /// Counts a request that a deny list refused.
-    #[inline]
-    pub fn record_blocked(&self) {
-        self.lanes.add(Kind::Blocked);
-    }
-
-    /// The counts so far. Unlike a snapshot, this scans no table.
-    pub fn counts(&self) -> Counts {
-        self.lanes.counts()
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::clients::Clients;
-use super::counter::Lanes;
 use super::events::EventRing;
 use super::registry::Registry;
 use super::time::SteadyClock;
@@ -56,7 +55,7 @@ impl Observer {
         seed: Option<u64>,
         clients: Option<Clients>,
     ) -> Self {
-        let lanes = Lanes::count_for_this_machine();
+        let lanes = Counter::lanes_for_this_machine();
         Self(Arc::new(Shared {
             name,
             clock: SteadyClock::start(clock),

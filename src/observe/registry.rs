@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use super::counter::{Counter, Lanes};
+use super::counter::Counter;
 use super::snapshot::{Occupancy, Series};
 use crate::Limiter;
 
@@ -23,7 +23,8 @@ struct Names {
 }
 
 struct Registered {
-    lanes: Lanes,
+    /// It holds no table, and those that are handed out are its clones.
+    counter: Counter,
     /// Oldest first. A failed reload drops its counters, which uncovers the table before.
     tables: Vec<Weak<Limiter>>,
 }
@@ -41,24 +42,22 @@ impl Registry {
     pub(super) fn counter(&self, name: &str, limiter: Option<&Limiter>) -> Counter {
         let mut names = self.names();
         if names.entries.len() >= names.prune_at && !names.entries.contains_key(name) {
-            names.entries.retain(|_, entry| entry.lanes.has_counters());
+            names.entries.retain(|_, entry| entry.counter.has_clones());
             names.prune_at = NAMES_ALWAYS_KEPT.max(2 * names.entries.len());
         }
-        let entry = names
-            .entries
-            .entry(name.to_owned())
-            .or_insert_with(|| Registered { lanes: Lanes::new(self.lanes), tables: Vec::new() });
+        let unused = || Registered { counter: Counter::new(self.lanes), tables: Vec::new() };
+        let entry = names.entries.entry(name.to_owned()).or_insert_with(unused);
         let table = limiter.cloned().map(Arc::new);
         entry.tables.retain(|table| table.strong_count() > 0);
         entry.tables.extend(table.as_ref().map(Arc::downgrade));
-        Counter::new(entry.lanes.clone(), table)
+        entry.counter.holding(table)
     }
 
     pub(super) fn series(&self) -> Vec<Series> {
         let names = self.names();
         let entries = names.entries.iter();
         entries
-            .map(|(name, entry)| Series { name: name.clone(), counts: entry.lanes.counts() })
+            .map(|(name, entry)| Series { name: name.clone(), counts: entry.counter.counts() })
             .collect()
     }
 
@@ -82,7 +81,9 @@ impl Registry {
         let names = self.names();
         let entries = names.entries.iter();
         entries
-            .map(|(name, entry)| name.len() + size_of::<Registered>() + entry.lanes.memory_bytes())
+            .map(|(name, entry)| {
+                name.len() + size_of::<Registered>() + entry.counter.memory_bytes()
+            })
             .sum()
     }
 }
