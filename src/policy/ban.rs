@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::Client;
 use super::layout::BanLayout;
-use super::store::{Environment, Handle, Owner, Place};
+use super::store::{Environment, Handle, Place};
 use crate::engine::Lockouts;
 use crate::time::{self, Ticks};
 use crate::{Builder, Error, Limiter};
@@ -32,7 +32,7 @@ impl Bans {
             return Ok(Arc::clone(same));
         }
         let builder = Builder::for_lockouts(layout.lockout(), layout.capacity);
-        let (place, old) = (environment.place(Owner::Bans, &builder), previous.map(|it| &it.table));
+        let (place, old) = (environment.place(None, &builder), previous.map(|it| &it.table));
         let table =
             environment.build(builder, &place, old).map_err(|cause| cause.within("bans"))?;
         old.inspect(|old| table.inherit_lockouts(old));

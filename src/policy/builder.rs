@@ -85,6 +85,7 @@ impl PolicyBuilder {
         let (layout, environment) = (self.config.layout()?, self.environment);
         #[cfg(feature = "file")]
         let environment = Environment {
+            keeps_bans: environment.keeps_bans || !self.paths.is_empty(),
             directory: Directory::open(self.paths, &environment.clock, environment.seed)?,
             ..environment
         };
@@ -92,8 +93,14 @@ impl PolicyBuilder {
     }
 
     /// A policy whose limits live in `store`. Its own `check` must not be used.
+    ///
+    /// With `keeps_bans` it looks for an operator's bans even if it has none of its own.
     #[cfg(feature = "redis")]
-    pub(crate) fn build_on(mut self, store: impl super::store::Store) -> Result<Policy, Error> {
+    pub(crate) fn build_on(
+        mut self,
+        store: impl super::store::Store,
+        keeps_bans: bool,
+    ) -> Result<Policy, Error> {
         #[cfg(feature = "file")]
         if !self.paths.is_empty() {
             return Err(Error::new(
@@ -101,6 +108,7 @@ impl PolicyBuilder {
             ));
         }
         self.environment.store = Some(std::sync::Arc::new(store));
+        self.environment.keeps_bans = keeps_bans;
         self.build()
     }
 }

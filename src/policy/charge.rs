@@ -5,10 +5,12 @@
 
 use super::bill::{Confirmation, Item, Settle};
 use super::compiled::Compiled;
+use super::judge::Pending;
+use super::layout::LimitLayout;
 use super::permits::Permits;
 use super::succession::Generation;
 use super::verdict::Findings;
-use super::{Bill, Client, Request};
+use super::{Bill, Client, Request, Verdict};
 use crate::adjust::joint::{self, MAX_LIMITS, Part};
 use crate::adjust::joint_receipt::charge_with_receipts;
 use crate::{Receipt, Settlement};
@@ -26,40 +28,75 @@ pub(crate) enum Billing {
 /// A limit's index among those that apply, its table, and the cost.
 type Open<'a> = (usize, &'a Generation, u64);
 
-impl Findings {
+impl Pending {
     #[inline]
-    pub(super) fn needs_bill(&self, policy: &Compiled, billing: Billing) -> bool {
-        let needs = |limit: u32| policy.layout.limits[limit as usize].needs_bill();
+    pub(crate) fn needs_bill(&self, billing: Billing) -> bool {
         match billing {
             Billing::Never => false,
-            Billing::AsNeeded => {
-                policy.has_bills && self.applied().iter().any(|applied| needs(applied.limit))
-            }
+            Billing::AsNeeded => self.0.policy.has_bills && self.any_limit(LimitLayout::needs_bill),
             Billing::Always => true,
         }
     }
 
-    /// Whether the plain [`charge`](Self::charge) will not do.
+    /// Whether the plain [`charge`](Findings::charge) will not do.
     #[inline]
-    pub(super) fn needs_receipts(
-        &self,
-        policy: &Compiled,
-        request: &Request<'_>,
-        billing: Billing,
-    ) -> bool {
-        let limits = || self.applied().iter().map(|it| &policy.layout.limits[it.limit as usize]);
-        self.needs_bill(policy, billing)
-            || policy.has_permits && limits().any(|limit| limit.is_in_flight())
+    pub(super) fn needs_receipts(&self, request: &Request<'_>, billing: Billing) -> bool {
+        self.needs_bill(billing)
+            || self.0.policy.has_permits && self.any_limit(LimitLayout::is_in_flight)
             || request.billing_day.is_some()
-                && limits().any(|limit| limit.table.settings.quota.is_monthly())
+                && self.any_limit(|limit| limit.table.settings.quota.is_monthly())
     }
 
-    pub(super) fn item(&self, policy: &Compiled, index: usize, receipt: impl Settle) -> Item {
-        let applied = &self.applied[index];
-        let outcomes = policy.layout.limits[applied.limit as usize].outcomes.clone();
+    #[inline]
+    fn any_limit(&self, holds: impl Fn(&LimitLayout) -> bool) -> bool {
+        let Verdict { policy, findings, .. } = &self.0;
+        findings.applied().iter().any(|it| holds(&policy.layout.limits[it.limit as usize]))
+    }
+
+    pub(crate) fn item(&self, index: usize, receipt: impl Settle) -> Item {
+        let applied = &self.0.findings.applied[index];
+        let outcomes = self.0.policy.layout.limits[applied.limit as usize].outcomes.clone();
         Item { receipt: Box::new(receipt), outcomes, takes_cost: !applied.counts_requests }
     }
 
+    #[inline(never)]
+    pub(super) fn charge_with_receipts(&mut self, request: &Request<'_>, billing: Billing) -> Bill {
+        let Request { client, billing_day, .. } = *request;
+        let (policy, needs_bill) = (&**self.0.policy, self.needs_bill(billing));
+        let [enforced, shadows] =
+            [true, false].map(|it| Vec::from_iter(self.0.findings.tables(policy, it)));
+        let (mut items, mut permits) = (Vec::new(), Vec::new());
+        for group in enforced.chunks(MAX_LIMITS).chain(shadows.chunks(1)) {
+            let limiters =
+                Vec::from_iter(group.iter().map(|it| it.1.limiter.billed_on(billing_day)));
+            let parts = (group.iter().zip(&limiters)).map(|(&(.., cost), limiter)| Part {
+                limiter,
+                key: &client,
+                cost,
+            });
+            let mut receipts = [const { None }; MAX_LIMITS];
+            let _ = charge_with_receipts(
+                &Vec::from_iter(parts),
+                |part, decision| self.0.findings.applied[group[part].0].decision = Some(decision),
+                |part, receipt| receipts[part] = Some(receipt),
+            );
+            for (&(index, table, cost), receipt) in group.iter().zip(&mut receipts) {
+                let Some(receipt) = receipt.take() else { break };
+                let decision = self.0.findings.applied[index].decision.insert(receipt.decision());
+                table.pass_on_billed(&client, cost, billing_day, decision);
+                if receipt.is_permit() {
+                    permits.push(receipt);
+                } else if needs_bill {
+                    items.push(self.item(index, LocalReceipt(receipt, table.clone(), billing_day)));
+                }
+            }
+        }
+        self.0.permits = Permits::of(permits);
+        Bill::of(items)
+    }
+}
+
+impl Findings {
     #[inline]
     pub(super) fn charge(&mut self, policy: &Compiled, client: Client<'_>) {
         if self.applied_count > 1 && self.tables(policy, true).nth(1).is_some() {
@@ -107,43 +144,6 @@ impl Findings {
             let decision = self.applied[index].decision.as_mut();
             decision.into_iter().for_each(|decision| table.pass_on(&client, cost, decision));
         }
-    }
-
-    #[inline(never)]
-    pub(super) fn charge_with_receipts(
-        &mut self,
-        policy: &Compiled,
-        &Request { client, billing_day, .. }: &Request<'_>,
-        billing: Billing,
-    ) -> (Bill, Option<Permits>) {
-        let [enforced, shadows] = [true, false].map(|it| Vec::from_iter(self.tables(policy, it)));
-        let (mut items, mut permits) = (Vec::new(), Vec::new());
-        for group in enforced.chunks(MAX_LIMITS).chain(shadows.chunks(1)) {
-            let limiters =
-                Vec::from_iter(group.iter().map(|it| it.1.limiter.billed_on(billing_day)));
-            let parts = (group.iter().zip(&limiters)).map(|(&(.., cost), limiter)| Part {
-                limiter,
-                key: &client,
-                cost,
-            });
-            let mut receipts = Vec::new();
-            let _ = charge_with_receipts(
-                &Vec::from_iter(parts),
-                |part, decision| self.applied[group[part].0].decision = Some(decision),
-                |part, receipt| receipts.push((group[part], receipt)),
-            );
-            for ((index, table, cost), receipt) in receipts {
-                let decision = self.applied[index].decision.insert(receipt.decision());
-                table.pass_on_billed(&client, cost, billing_day, decision);
-                if receipt.is_permit() {
-                    permits.push(receipt);
-                } else if self.needs_bill(policy, billing) {
-                    let receipt = LocalReceipt(receipt, table.clone(), billing_day);
-                    items.push(self.item(policy, index, receipt));
-                }
-            }
-        }
-        (Bill::of(items), Permits::of(permits))
     }
 }
 

@@ -63,27 +63,24 @@ pub(crate) enum State {
 impl LiveLimit {
     fn new(
         layout: &LimitLayout,
-        previous: Option<&Self>,
+        previous: Option<(&LimitLayout, &Self)>,
         environment: &Environment,
         handover: &mut Handover,
     ) -> Result<Self, Error> {
-        let state = match &environment.store {
-            Some(store) => State::Remote(store.prepare(
-                &layout.name,
-                &layout.table,
-                previous.and_then(|old| old.state.handle()),
-            )?),
-            None => State::Local(handover.table(
-                layout,
-                previous.and_then(|old| old.state.table()),
-                environment,
-            )?),
+        let (name, old) = (&layout.name, previous.map(|(_, old)| &old.state));
+        let is_same = previous.is_some_and(|(it, _)| it.name == *name && it.table == layout.table);
+        let state = match (&environment.store, old.and_then(State::handle)) {
+            (Some(_), Some(handle)) if is_same => State::Remote(Arc::clone(handle)),
+            (Some(store), handle) => State::Remote(store.prepare(name, &layout.table, handle)?),
+            (None, _) => {
+                State::Local(handover.table(layout, old.and_then(State::table), environment)?)
+            }
         };
         let counter = environment.observer.as_ref().map(|observer| match &state {
             State::Local(table) if layout.owner.is_none() => {
-                observer.limit(&layout.name, &table.generation.limiter)
+                observer.limit(name, &table.generation.limiter)
             }
-            _ => observer.limit_without_table(&layout.name),
+            _ => observer.limit_without_table(name),
         });
         Ok(Self { state, mode: ModeSwitch::new(layout.mode), counter })
     }
@@ -122,14 +119,14 @@ impl Compiled {
         let old_limits = previous.map_or(&[][..], |old| &old.layout.limits);
         let limits = (layout.limits.iter().zip(predecessors(&layout.limits, old_limits)))
             .map(|(limit, index)| {
-                let old = previous.zip(index).map(|(old, index)| &old.limits[index]);
+                let old = previous.zip(index).map(|(old, at)| (&old_limits[at], &old.limits[at]));
                 LiveLimit::new(limit, old, environment, handover)
                     .map_err(|cause| cause.within(format_args!("limit {:?}", limit.name)))
             })
             .collect::<Result<_, _>>()?;
         let old_bans = previous.and_then(|old| old.bans.get());
         let keeps_bans =
-            environment.keeps_bans() || old_bans.is_some_and(|old| !old.layout.is_automatic);
+            environment.keeps_bans || old_bans.is_some_and(|old| !old.layout.is_automatic);
         let terms = layout.ban.or(keeps_bans.then_some(BanLayout::MANUAL));
         let bans = terms.map(|terms| Bans::new(terms, old_bans, environment)).transpose()?;
 

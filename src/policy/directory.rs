@@ -9,8 +9,7 @@ use std::collections::HashSet;
 use std::fs::{self, DirBuilder};
 use std::path::{Path, PathBuf};
 
-use super::layout::Subject;
-use super::store::Owner;
+use super::layout::{LimitLayout, Subject};
 use crate::storage::file::{failure, sweep};
 use crate::{Builder, Clock, Error, Limiter, Quota};
 
@@ -70,20 +69,18 @@ impl Directory {
         Ok(Some(Self { paths, anchor }))
     }
 
-    pub(super) fn place(&self, owner: Owner<'_>, builder: &Builder) -> Place {
+    /// Of a limit's table, or with `None` of the table of bans.
+    pub(super) fn place(&self, limit: Option<&LimitLayout>, builder: &Builder) -> Place {
         let hasher = &self.anchor.hasher;
-        let (label, id) = match owner {
-            Owner::Bans => ("bans", hasher.hash("bans")),
-            Owner::Limit(name, None) => (name, hasher.hash(&("limit", name))),
-            Owner::Limit(name, Some(Subject::Name(client))) => {
-                (name, hasher.hash(&("name", name, client)))
-            }
-            Owner::Limit(name, Some(Subject::Network(network))) => {
-                (name, hasher.hash(&("network", name, network.to_string())))
-            }
+        let name = limit.map_or("bans", |limit| &limit.name);
+        let id = match limit.map(|limit| &limit.owner) {
+            None => hasher.hash("bans"),
+            Some(None) => hasher.hash(&("limit", name)),
+            Some(Some(Subject::Name(client))) => hasher.hash(&("name", name, client)),
+            Some(Some(Subject::Network(net))) => hasher.hash(&("network", name, net.to_string())),
         };
         let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
-        let label: String = label.chars().take(LONGEST_LABEL).map(plain).collect();
+        let label: String = name.chars().take(LONGEST_LABEL).map(plain).collect();
         let shape = self.paths.mapped.as_ref().map_or(0, |_| hasher.hash(&builder.shape_bytes()));
         Place { stem: format!("{label}.{id:016x}"), shape }
     }

@@ -24,16 +24,6 @@ use crate::{Decision, Outcome};
 /// It is about a kilobyte, so each step works in place.
 pub(crate) struct Pending(pub(crate) Verdict);
 
-/// One limit to charge in a shared store.
-#[cfg(feature = "redis")]
-pub(crate) struct Charge<'a> {
-    pub(crate) index: usize,
-    pub(crate) handle: &'a super::store::Handle,
-    pub(crate) cost: u64,
-    /// Enforced limits are charged all or nothing, and each of the others on its own.
-    pub(crate) enforced: bool,
-}
-
 impl Pending {
     #[inline(always)]
     pub(super) fn new(policy: Guard<Arc<Compiled>>) -> Self {
@@ -60,12 +50,11 @@ impl Pending {
         let (client, mut bill) = (request.client, Bill::default());
         self.select_limits(request);
         self.meet_ban(client);
-        let (policy, findings) = (&**self.0.policy, &mut self.0.findings);
-        match findings.status {
-            Status::Allowed if findings.needs_receipts(policy, request, billing) => {
-                (bill, self.0.permits) = findings.charge_with_receipts(policy, request, billing);
+        match self.0.findings.status {
+            Status::Allowed if self.needs_receipts(request, billing) => {
+                bill = self.charge_with_receipts(request, billing);
             }
-            Status::Allowed => findings.charge(policy, client),
+            Status::Allowed => self.0.findings.charge(&self.0.policy, client),
             _ => {}
         }
         self.bind();
@@ -216,29 +205,21 @@ impl Pending {
 
 #[cfg(feature = "redis")]
 impl Pending {
-    pub(crate) fn charges(&self) -> impl Iterator<Item = Charge<'_>> {
+    /// The limits in a shared store that are enforced, or those that are not: each one's index
+    /// among those that apply, its handle, and the cost.
+    pub(crate) fn handles(
+        &self,
+        enforced: bool,
+    ) -> impl Iterator<Item = (usize, &super::store::Handle, u64)> {
         let Verdict { policy, findings, .. } = &self.0;
-        findings.applied().iter().enumerate().filter_map(|(index, applied)| {
+        findings.applied().iter().enumerate().filter_map(move |(index, applied)| {
             let handle = policy.limits[applied.limit as usize].state.handle()?;
-            let (cost, enforced) = (findings.cost_of(applied), applied.enforced);
-            Some(Charge { index, handle, cost, enforced })
+            (applied.enforced == enforced).then(|| (index, handle, findings.cost_of(applied)))
         })
-    }
-
-    pub(crate) fn needs_bill(&self, billing: Billing) -> bool {
-        self.0.findings.needs_bill(&self.0.policy, billing)
     }
 
     pub(crate) fn record(&mut self, index: usize, decision: Option<Decision>) {
         self.0.findings.applied[index].decision = decision;
-    }
-
-    pub(crate) fn item(
-        &self,
-        index: usize,
-        receipt: impl super::bill::Settle,
-    ) -> super::bill::Item {
-        self.0.findings.item(&self.0.policy, index, receipt)
     }
 }
 

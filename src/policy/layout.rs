@@ -10,9 +10,11 @@ use super::Mode;
 use super::outcomes::Outcomes;
 use super::pattern::Pattern;
 use super::store::TableSettings;
+use super::validate::word_label;
 use crate::adjust::joint::MAX_LIMITS;
 use crate::{Algorithm, Lockout};
 
+#[derive(Default)]
 pub(super) struct Layout {
     pub(super) limits: Vec<LimitLayout>,
     /// The named tiers, then one for each client that is blocked or has limits of its own.
@@ -26,6 +28,7 @@ pub(super) struct Layout {
     pub(super) ban: Option<BanLayout>,
     pub(super) max_held: Option<usize>,
     pub(super) keeps_usage: bool,
+    /// The fingerprint of the text that it was read from.
     #[cfg_attr(not(feature = "config"), allow(dead_code))]
     pub(super) source: Option<u64>,
 }
@@ -132,6 +135,17 @@ pub(super) enum Access {
 }
 
 impl Layout {
+    /// The index of the named tier, or else which names there are.
+    pub(super) fn find_tier(&self, name: &str) -> Result<usize, String> {
+        self.tiers[..self.named_tiers].iter().position(|tier| tier.name == name).ok_or_else(|| {
+            format!("there is no tier {}; use one of {}", word_label(name), self.tier_names())
+        })
+    }
+
+    pub(super) fn tier_names(&self) -> String {
+        Vec::from_iter(self.tiers[..self.named_tiers].iter().map(|tier| &*tier.name)).join(", ")
+    }
+
     pub(super) fn memory_bytes(&self) -> usize {
         let bans = self.ban.as_ref().map_or(0, BanLayout::memory_bytes);
         self.limits.iter().fold(bans, |sum, limit| sum.saturating_add(limit.memory_bytes))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::ban::Bans;
 use super::compiled::{Compiled, State};
 use super::layout::{BanLayout, LimitLayout, Subject};
-use super::validate::{CUSTOM, word_label};
+use super::validate::CUSTOM;
 use super::{Client, Policy, Request, Verdict};
 use crate::{Error, time};
 
@@ -143,14 +143,11 @@ impl Policy {
         to: &str,
     ) -> Result<Vec<[State; 2]>, Error> {
         let current = self.current();
-        let (tiers, own) = (&current.layout.tiers, current.tier_for(&client.into()));
-        let named = &tiers[..current.layout.named_tiers];
-        let find = |name: &str| {
-            let custom = (name == CUSTOM && tiers[own].name == CUSTOM).then_some(own);
-            named.iter().position(|tier| tier.name == name).or(custom).ok_or_else(|| {
-                let names = Vec::from_iter(named.iter().map(|tier| &*tier.name)).join(", ");
-                Error::new(format!("there is no tier {}; use one of {names}", word_label(name)))
-            })
+        let own = current.tier_for(&client.into());
+        let has_own = current.layout.tiers[own].name == CUSTOM;
+        let find = |name: &str| match current.layout.find_tier(name) {
+            Err(_) if name == CUSTOM && has_own => Ok(own),
+            found => found.map_err(Error::new),
         };
         Ok(counterparts((&current, find(from)?), (&current, find(to)?)))
     }

@@ -144,7 +144,7 @@ impl Policy {
 
     fn change_limit(&self, limit: &str, change: impl Fn(&LiveLimit)) -> Result<(), Error> {
         let _changing = self.lock();
-        let current = self.0.current.load();
+        let current = self.current();
         let limits = current.layout.limits.iter().zip(&current.limits);
         let mut named = limits.filter(|(layout, _)| layout.name == limit).peekable();
         if named.peek().is_none() {
@@ -163,7 +163,7 @@ impl Policy {
 
     /// The present mode of the limit of this full name.
     pub fn mode(&self, limit: &str) -> Option<Mode> {
-        let current = self.0.current.load();
+        let current = self.current();
         let index = current.layout.limits.iter().position(|layout| layout.name == limit)?;
         Some(current.limits[index].mode.get())
     }
@@ -171,7 +171,7 @@ impl Policy {
     /// The [warnings](PolicyConfig::warnings) about the policy in force. With the feature
     /// `tracing`, each load and reload logs them.
     pub fn warnings(&self) -> Vec<String> {
-        self.0.current.load().layout.warnings()
+        self.current().layout.warnings()
     }
 
     fn log_warnings(&self) {
@@ -183,18 +183,12 @@ impl Policy {
 
     /// The bytes that the tables take.
     pub fn memory_bytes(&self) -> usize {
-        self.0.current.load().layout.memory_bytes()
+        self.current().layout.memory_bytes()
     }
 
     /// The clock that every limit reads.
     pub fn clock(&self) -> &Clock {
         &self.0.environment.clock
-    }
-
-    /// The fingerprint of the text that the policy in force was read from.
-    #[cfg(feature = "config")]
-    pub(super) fn source(&self) -> Option<u64> {
-        self.0.current.load().layout.source
     }
 
     /// Whether any limit [counts only some outcomes](super::Limit::count_only), so that requests
@@ -231,7 +225,7 @@ impl Policy {
 
 impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let current = self.0.current.load();
+        let current = self.current();
         f.debug_struct("Policy")
             .field("tiers", &current.layout.named_tiers)
             .field("limits", &current.layout.limits.len())

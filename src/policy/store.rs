@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::directory::Directory;
 #[cfg(feature = "file")]
 pub(super) use super::directory::Place;
-use super::layout::{BanLayout, Subject};
+use super::layout::{BanLayout, LimitLayout};
 use crate::observe::Observer;
 use crate::{Builder, Clock, Error, Limiter, Settings, WhenFull};
 
@@ -30,7 +30,8 @@ pub(crate) type Handle = Arc<dyn Any + Send + Sync>;
 
 /// Keeps limits' state outside the process.
 pub(crate) trait Store: Send + Sync + 'static {
-    /// Called for each limit at build and at each reload; an error leaves the old policy in force.
+    /// Called for each limit at build, and at each reload that changes its name or its settings; an
+    /// error leaves the old policy in force.
     ///
     /// `previous` is this limit's handle in the policy being replaced. State is identified by name
     /// and client: only `custom` limits share names, and no two of them serve one client.
@@ -43,9 +44,6 @@ pub(crate) trait Store: Send + Sync + 'static {
 
     /// Called when the terms of bans are first set, and when they change.
     fn prepare_bans(&self, terms: &BanLayout) -> Handle;
-
-    /// Whether to look for an operator's bans even if the policy has none of its own.
-    fn keeps_bans(&self) -> bool;
 }
 
 /// What stays the same across reloads.
@@ -55,17 +53,10 @@ pub(super) struct Environment {
     pub(super) seed: Option<u64>,
     pub(super) observer: Option<Observer>,
     pub(super) store: Option<Arc<dyn Store>>,
+    /// Whether a table of bans is there from the start, since others may have put bans in it.
+    pub(super) keeps_bans: bool,
     #[cfg(feature = "file")]
     pub(super) directory: Option<Directory>,
-}
-
-/// What a table is for.
-#[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "file"), allow(dead_code))]
-pub(super) enum Owner<'a> {
-    Bans,
-    /// With its full name, and the client whose own it is.
-    Limit(&'a str, Option<&'a Subject>),
 }
 
 /// Without files, every table is in the same place.
@@ -75,19 +66,11 @@ pub(super) struct Place {}
 
 #[cfg_attr(not(feature = "file"), allow(unused_variables))]
 impl Environment {
-    /// Whether a table of bans is there from the start, since others may have put bans in it.
-    pub(super) fn keeps_bans(&self) -> bool {
-        #[cfg(feature = "file")]
-        if self.directory.is_some() {
-            return true;
-        }
-        self.store.as_ref().is_some_and(|store| store.keeps_bans())
-    }
-
-    pub(super) fn place(&self, owner: Owner<'_>, builder: &Builder) -> Place {
+    /// Of a limit's table, or with `None` of the table of bans.
+    pub(super) fn place(&self, limit: Option<&LimitLayout>, builder: &Builder) -> Place {
         #[cfg(feature = "file")]
         if let Some(directory) = &self.directory {
-            return directory.place(owner, builder);
+            return directory.place(limit, builder);
         }
         Place::default()
     }

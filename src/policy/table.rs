@@ -1,7 +1,7 @@
 //! A limit's table, on the heap or in a file. A reload keeps it if at most the quota changes.
 
 use super::layout::LimitLayout;
-use super::store::{Environment, Owner, Place, TableSettings};
+use super::store::{Environment, Place, TableSettings};
 use super::succession::Generation;
 use crate::{Control, Error, Quota};
 
@@ -30,7 +30,7 @@ impl Handover {
         environment: &Environment,
     ) -> Result<LocalTable, Error> {
         let (table, builder) = (limit.table, limit.table.builder());
-        let place = environment.place(Owner::Limit(&limit.name, limit.owner.as_ref()), &builder);
+        let place = environment.place(Some(limit), &builder);
         if let Some(old) = previous.filter(|old| old.place == place) {
             let (quota, mut with_new_quota) = (table.settings.quota, old.table);
             with_new_quota.settings.quota = quota;

@@ -70,17 +70,13 @@ impl PolicyConfig {
             config: self,
             names: HashSet::new(),
             layout: Layout {
-                limits: Vec::new(),
-                tiers: Vec::new(),
                 named_tiers: self.tiers.len(),
-                default_tier: 0,
-                clients: Vec::new(),
-                rules: Vec::new(),
                 lists: lists(self)?,
                 ban: self.ban.map(|terms| ban(terms, self.capacity)).transpose()?,
                 max_held: self.max_held,
                 keeps_usage: self.keeps_usage,
                 source: self.source,
+                ..Layout::default()
             },
         };
         work.tiers()?;
@@ -123,27 +119,17 @@ impl Validation<'_> {
                 let cause = "a policy needs a tier, such as [tiers.free] with quota = \"100/min\"";
                 return Err(fault(None, "tiers", cause));
             }
-            (Some(name), _) => self
-                .find_tier(&name.text)
-                .map_err(|cause| fault(name.line, "default_tier", cause))?,
+            (Some(Text { text, line }), _) => {
+                self.layout.find_tier(text).map_err(|cause| fault(*line, "default_tier", cause))?
+            }
             (None, [_]) => 0,
             (None, [_, second, ..]) => {
-                let cause = format!("needed with several tiers; use one of {}", self.tier_names());
+                let names = self.layout.tier_names();
+                let cause = format!("needed with several tiers; use one of {names}");
                 return Err(fault(second.line, "default_tier", cause));
             }
         };
         Ok(())
-    }
-
-    fn find_tier(&self, name: &str) -> Result<usize, String> {
-        (self.config.tiers.iter().position(|tier| tier.name == name)).ok_or_else(|| {
-            format!("there is no tier {}; use one of {}", word_label(name), self.tier_names())
-        })
-    }
-
-    fn tier_names(&self) -> String {
-        let names: Vec<&str> = self.config.tiers.iter().map(|tier| &*tier.name).collect();
-        names.join(", ")
     }
 
     fn clients(&mut self) -> Result<(), Error> {
@@ -161,7 +147,7 @@ impl Validation<'_> {
                 return Err(refuse("this client is listed twice"));
             }
             let tier = match &entry.grant {
-                Grant::Tier(name) => self.find_tier(name).map_err(|cause| refuse(&cause))?,
+                Grant::Tier(name) => self.layout.find_tier(name).map_err(|cause| refuse(&cause))?,
                 Grant::Limits(limits) if limits.is_empty() => {
                     return Err(refuse("a client needs a tier's name, a quota or limits"));
                 }

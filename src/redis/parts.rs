@@ -25,7 +25,7 @@ pub(super) struct Part<'a> {
     pub cost: u64,
     /// Stays `None` if another limit refused before this one was asked.
     pub decision: Option<Decision>,
-    /// What a refund needs, if Redis was sent a charge.
+    /// What a refund needs, if Redis answered a charge.
     voucher: Option<Voucher>,
     /// The same, if the outage policy's limiter took it.
     local_receipt: Option<Box<Receipt>>,

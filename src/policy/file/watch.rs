@@ -58,7 +58,7 @@ impl Policy {
         }
         let (policy, path) = (self.clone(), path.into());
         // From the policy and not the file, which may have changed since it was loaded.
-        let mut handled = self.source();
+        let mut handled = self.current().layout.source;
         let mut last_seen = handled;
         let look = move |is_stopping| {
             if is_stopping {

@@ -4,11 +4,10 @@
 //! own. A denial takes a second one, to count towards a ban. What Redis says of a ban is kept in the
 //! policy's own table, which decides while Redis does not.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::RedisPolicy;
-use super::store::Prepared;
+use super::store::{limit_of, locate};
 use crate::policy::ban::Bans;
 use crate::policy::bill::{Confirmation, Settle};
 use crate::policy::charge::Billing;
@@ -17,21 +16,12 @@ use crate::policy::{Bill, Client, Request, Verdict};
 use crate::redis::RedisReceipt;
 use crate::redis::keys::Digest;
 use crate::redis::ledger::Payee;
-use crate::redis::limit::Limit;
 use crate::redis::parts::{Part, check_parts};
 use crate::redis::wire::Operation;
 use crate::time::{self, Ticks};
 
 /// A policy that caches denials believes a ban for this long before it asks again.
 const BAN_BELIEVED_FOR: Duration = Duration::from_secs(1);
-
-pub(super) fn limit_of(bans: &Bans) -> &Arc<Limit> {
-    bans.handle.as_ref().and_then(|it| it.downcast_ref()).expect("its own store prepared them")
-}
-
-pub(super) fn key_of(limit: &Limit, client: Client<'_>) -> String {
-    limit.prefix.key(None, Digest::of(client))
-}
 
 impl RedisPolicy {
     pub(crate) async fn judge(&self, request: Request<'_>, billing: Billing) -> (Verdict, Bill) {
@@ -66,20 +56,23 @@ impl RedisPolicy {
             let may_believe = self.caches_denials && operation != Operation::Peek;
             may_believe && !bans.is_due_for_news(client, BAN_BELIEVED_FOR)
         };
-        let mut charges: Vec<_> = pending.charges().collect();
+        // Enforced limits are charged all or nothing, and each of the others on its own.
+        let mut charges = Vec::from_iter(pending.handles(true));
+        let enforced = charges.len();
+        charges.extend(pending.handles(false));
         let mut answers = Vec::new();
         let is_known = charges.is_empty() || ban.is_some() && bans.is_some_and(is_believed);
         if !is_known {
-            charges.sort_by_key(|charge| !charge.enforced);
             let digest = Digest::of(client);
             let part = |limit, operation, cost| Part::new(limit, digest, digest, operation, cost);
-            let ban_part = bans.map(|bans| part(limit_of(bans), Operation::Peek, 1));
+            let ban_part =
+                bans.map(|bans| part(limit_of(bans.handle.as_ref()), Operation::Peek, 1));
             let limits =
-                charges.iter().map(|it| part(&Prepared::of(it.handle).limit, operation, it.cost));
+                charges.iter().map(|&(_, it, cost)| part(limit_of(Some(it)), operation, cost));
             let mut parts: Vec<_> = ban_part.into_iter().chain(limits).collect();
             let first_limit = parts.len() - charges.len();
-            let together = first_limit + charges.partition_point(|charge| charge.enforced);
-            check_parts(&mut parts, if operation == Operation::Peek { 0 } else { together }).await;
+            let together = if operation == Operation::Peek { 0 } else { first_limit + enforced };
+            check_parts(&mut parts, together).await;
 
             if let (Some(bans), Some(news)) =
                 (bans, parts[0].decision.filter(|it| !it.is_degraded()))
@@ -91,7 +84,7 @@ impl RedisPolicy {
                 ban = left;
             }
             let answer = |(index, part): (usize, Part<'_>)| (index, part.decision, part.receipt());
-            let indices = charges.iter().map(|charge| charge.index);
+            let indices = charges.iter().map(|&(index, ..)| index);
             answers.extend(indices.zip(parts.drain(first_limit..)).map(answer));
         }
         answers.iter().for_each(|(index, decision, _)| pending.record(*index, *decision));
@@ -105,8 +98,7 @@ impl RedisPolicy {
 
 /// Counts a denial. If the client is then banned, says for how long and whether this began it.
 async fn strike(bans: &Bans, client: Client<'_>) -> Option<(Ticks, bool)> {
-    let limit = limit_of(bans);
-    let key = key_of(limit, client);
+    let (limit, key) = locate(bans.handle.as_ref(), client);
     let report = limit.ask(&key, Operation::Force, 1).await.ok()?;
     let left = Some(time::ticks(report.figures(&limit.rule).reset_after)).filter(|&it| it > 0)?;
     bans.set(client, left);

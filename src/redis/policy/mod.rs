@@ -139,14 +139,9 @@ impl RedisPolicyBuilder {
     /// Validates the policy and allocates its local tables. It does not call Redis.
     pub fn build(self) -> Result<RedisPolicy, Error> {
         let Self { redis, name, policy, outage, caches_denials, keeps_bans } = self;
-        let store = RedisStore {
-            redis: redis.clone(),
-            prefix: Prefix::new(&name)?,
-            outage,
-            caches_denials,
-            keeps_bans,
-        };
-        let policy = policy.clock(redis.clock.clone()).build_on(store)?;
+        let prefix = Prefix::new(&name)?;
+        let store = RedisStore { redis: redis.clone(), prefix, outage, caches_denials };
+        let policy = policy.clock(redis.clock.clone()).build_on(store, keeps_bans)?;
         Ok(RedisPolicy { policy, redis, caches_denials })
     }
 }

@@ -7,19 +7,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::RedisPolicy;
-use super::judge::{key_of, limit_of};
-use super::store::Prepared;
-use crate::policy::compiled::State;
+use super::store::locate;
 use crate::policy::{Client, Request, Verdict};
-use crate::redis::limit::Limit;
 use crate::redis::wire::Operation;
 use crate::{Error, time};
-
-/// The limit, and the client's key in it.
-fn locate<'a>(state: &'a State, client: Client<'_>) -> (&'a Limit, String) {
-    let limit = &Prepared::of(state.handle().expect("its limits are in Redis")).limit;
-    (limit, key_of(limit, client))
-}
 
 impl RedisPolicy {
     /// As [`Policy::peek`](crate::policy::Policy::peek).
@@ -34,7 +25,7 @@ impl RedisPolicy {
     pub async fn reset(&self, client: Client<'_>) -> Result<(), Error> {
         let states = self.policy.states_of(client);
         let resets = states.iter().map(async |state| {
-            let (limit, key) = locate(state, client);
+            let (limit, key) = locate(state.handle(), client);
             limit.reset(&key).await
         });
         join_all(resets).await.into_iter().collect::<Result<(), _>>()?;
@@ -75,8 +66,8 @@ impl RedisPolicy {
             )
         })?;
         bans.set(client, time::ticks(duration));
-        let limit = limit_of(&bans).clone();
-        let key = key_of(&limit, client);
+        let (limit, key) = locate(bans.handle.as_ref(), client);
+        let limit = limit.clone();
         let operation =
             if duration.is_zero() { Operation::Reset } else { Operation::pause(duration) };
         Ok(async move { limit.amend(&key, operation, 0).await })
@@ -90,7 +81,7 @@ impl RedisPolicy {
     ) -> Result<(), Error> {
         let request = request.into();
         let state = self.policy.state_to_pause(&request)?;
-        let (limit, key) = locate(&state, request.client);
+        let (limit, key) = locate(state.handle(), request.client);
         limit.pause(&key, duration).await
     }
 
@@ -98,7 +89,8 @@ impl RedisPolicy {
     /// confirm all of it.
     pub async fn carry_usage(&self, client: Client<'_>, from: &str, to: &str) -> Result<(), Error> {
         for pair in self.policy.counterparts(client, from, to)? {
-            let [(old, old_key), (new, key)] = pair.each_ref().map(|state| locate(state, client));
+            let [(old, old_key), (new, key)] =
+                pair.each_ref().map(|state| locate(state.handle(), client));
             new.carry_usage(&key, old, &old_key).await?;
         }
         Ok(())
