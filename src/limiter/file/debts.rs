@@ -1,7 +1,7 @@
 //! A table's debts as a list, which is the body of a saved file. It is also how they get from one
 //! mapped file to the next.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::engine::algorithm::{Rule, State};
 use crate::engine::table::{Cell, Epoch, Ring, Slot};
@@ -110,26 +110,21 @@ pub(super) fn list<H: Host>(engine: Engine<'_, H>, quota: Quota, rule: &Rule) ->
 }
 
 impl Debts {
-    pub(super) fn read(opened: Opened, source: Builder, path: &Path) -> Result<Self, Error> {
+    pub(super) fn read(opened: &Opened, source: Builder) -> Result<Self, Error> {
         // A spill cell is one word in the table and two in the list. All else is no larger there.
         let longest = source.layout()?.words().saturating_mul(16);
-        let (seed, [lag, _]) = (opened.preamble.seed, opened.preamble.bearing);
-        let body = saved::read_body(opened, path, longest.saturating_add(4_096))?;
-        Ok(Self { lag, ..Self::new(source, seed, body, path)? })
+        let body = saved::read_body(opened, longest.saturating_add(4_096))?;
+        Ok(Self { lag: opened.preamble.bearing[0], ..Self::new(opened, source, body)? })
     }
 
-    pub(super) fn new(
-        source: Builder,
-        seed: u128,
-        body: Vec<u8>,
-        path: &Path,
-    ) -> Result<Self, Error> {
-        let malformed = || damage(path, "its lists do not add up");
+    pub(super) fn new(opened: &Opened, source: Builder, body: Vec<u8>) -> Result<Self, Error> {
+        let (path, seed) = (opened.path.clone(), opened.preamble.seed);
+        let malformed = || damage(&path, "its lists do not add up");
         let (head, lists) = body.as_chunks().0.split_first_chunk().ok_or_else(malformed)?;
         let head: [u64; HEAD_WORDS] = head.map(u64::from_le_bytes);
         let [taken_at, count, period, burst, shared, lengths @ ..] = head;
         let quota = source.quota().with_numbers([count, period, burst]);
-        let rule = source.shape.later_rule(quota).map_err(|error| damage(path, error))?;
+        let rule = source.shape.later_rule(quota).map_err(|error| damage(&path, error))?;
         let lengths = lengths.map(|length| usize::try_from(length).unwrap_or(usize::MAX));
         let widths = [2 + rule.ring_words(), 2, 2];
         if lengths.into_iter().fold(0, usize::saturating_add) != lists.len()
@@ -138,22 +133,7 @@ impl Debts {
             return Err(malformed());
         }
         let (taken_at, shared_word) = (taken_at.min(END_OF_LIFE), shared & MAX_WORD);
-        Ok(Self {
-            lag: 0,
-            path: path.into(),
-            source,
-            seed,
-            taken_at,
-            quota,
-            rule,
-            shared_word,
-            lengths,
-            body,
-        })
-    }
-
-    pub(super) fn origin(&self) -> i64 {
-        self.source.shape.origin as i64
+        Ok(Self { path, source, seed, taken_at, lag: 0, quota, rule, shared_word, lengths, body })
     }
 
     fn records(

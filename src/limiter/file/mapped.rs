@@ -14,6 +14,7 @@ use super::debts::{self, Debts};
 use crate::clock::{Home, SharedTime, Timeline};
 use crate::engine::{CachedRule, Host, Region};
 use crate::key::KeyHasher;
+use crate::limiter::builder::Purpose;
 use crate::storage::Storage;
 use crate::storage::file::{
     self, Draft, Kind, Mapping, Opened, Preamble, Seat, absence, boot_id, damage, failure,
@@ -28,7 +29,7 @@ const ATTEMPTS: usize = 16;
 impl Builder {
     pub(super) fn build_mapped(&self, path: &Path) -> Result<Limiter, Error> {
         until_settled(path, || match open_mapped(path)? {
-            Some(opened) => self.join_or_replace(&opened, path),
+            Some(opened) => self.join_or_replace(opened, path),
             None => Mapping::alone_beside(path, || self.create(path)),
         })
     }
@@ -36,22 +37,28 @@ impl Builder {
     pub(super) fn open(path: &Path) -> Result<Limiter, Error> {
         until_settled(path, || {
             let opened = open_mapped(path)?.ok_or_else(|| absence(path))?;
-            let mut stored = Self::stored_in(&opened.preamble, path)?;
-            Self::new(stored.quota(), 1).require_purpose_of(&stored, path)?;
+            let mut stored = Self::stored_in(&opened, Purpose::Keys)?;
             if SharedTime::is_given(opened.preamble.clock_kind) {
                 stored.clock = wall_clock();
             }
-            if opened.preamble.boot_id == boot_id()? {
-                return stored.join(&opened, path).map(Some);
+            let is_of_this_boot = opened.preamble.boot_id == boot_id()?;
+            let file = MappedFile::new(opened, stored)?;
+            if is_of_this_boot {
+                return file.join().map(Some);
             }
-            stored.replace(&opened, path, stored.view(&opened, path)?.quota())
+            file.stored.replace(&file, file.view()?.quota())
         })
     }
 
+    pub(super) fn debts_in_mapped(self, opened: Opened) -> Result<Debts, Error> {
+        let file = MappedFile::new(opened, self)?;
+        file.debts(&file.view()?)
+    }
+
     /// `None`, here and below, if another process has changed what is at `path`.
-    fn join_or_replace(&self, opened: &Opened, path: &Path) -> Result<Option<Limiter>, Error> {
-        let mut stored = Self::stored_in(&opened.preamble, path)?;
-        self.require_purpose_of(&stored, path)?;
+    fn join_or_replace(&self, opened: Opened, path: &Path) -> Result<Option<Limiter>, Error> {
+        let mut stored = Self::stored_in(&opened, self.purpose)?;
+        (stored.clock, stored.paths) = (self.clock.clone(), self.paths.clone());
         let mut differences = stored.differences_from(self);
         if let Err(error) = stored.shape.later_rule(self.quota()) {
             differences.extend(differences.is_empty().then(|| error.to_string()));
@@ -68,14 +75,15 @@ impl Builder {
             ));
         }
         // After a restart the old clock is gone, and a power cut may have torn the file.
-        if !differences.is_empty() || opened.preamble.boot_id != boot_id()? {
-            return self.replace(opened, path, self.quota());
+        let must_replace = !differences.is_empty() || opened.preamble.boot_id != boot_id()?;
+        let file = MappedFile::new(opened, stored)?;
+        if must_replace {
+            return self.replace(&file, self.quota());
         }
-        (stored.clock, stored.paths) = (self.clock.clone(), self.paths.clone());
-        let limiter = match stored.join(opened, path) {
+        let limiter = match file.join() {
             // It keeps time with another kind of clock.
             Err(error) if error.kind() == ErrorKind::Mismatch && may_replace => {
-                return self.replace(opened, path, self.quota());
+                return self.replace(&file, self.quota());
             }
             joined => joined?,
         };
@@ -97,37 +105,23 @@ impl Builder {
         }
     }
 
-    fn replace(
-        &self,
-        opened: &Opened,
-        path: &Path,
-        quota: Quota,
-    ) -> Result<Option<Limiter>, Error> {
-        let stored = Self { clock: self.clock.clone(), ..Self::stored_in(&opened.preamble, path)? };
-        let old = stored.view(opened, path)?;
-        old.in_turn(|| self.replace_in_turn((&old, stored), opened, path, quota))?
-    }
-
-    fn replace_in_turn(
-        &self,
-        (old, stored): (&Limiter, Self),
-        opened: &Opened,
-        path: &Path,
-        quota: Quota,
-    ) -> Result<Option<Limiter>, Error> {
+    fn replace(&self, old: &MappedFile, quota: Quota) -> Result<Option<Limiter>, Error> {
+        let (Opened { path, file, .. }, view) = (&old.opened, old.view()?);
         let identity = |file: io::Result<fs::Metadata>| file.map(|it| (it.dev(), it.ino())).ok();
-        if identity(fs::symlink_metadata(path)) != identity(opened.file.metadata()) {
-            return Ok(None);
-        }
-        let debts = old.debts(stored, opened, path)?;
-        // A log keeps the rings that it was built with, even if its quota is lower by now.
-        let keeps_rings = debts.rule.ring_words() > 0;
-        let mut builder = self.clone();
-        builder.shape.settings.quota = if keeps_rings { self.quota() } else { quota };
-        let (draft, limiter) = builder.draft(Some(debts), path)?;
-        limiter.control()?.set_quota(quota)?;
-        draft.replace().map_err(|error| failure("replace", path, error))?;
-        limiter.caught_up(path).map(Some)
+        view.in_turn(|| {
+            if identity(fs::symlink_metadata(path)) != identity(file.metadata()) {
+                return Ok(None);
+            }
+            let debts = old.debts(&view)?;
+            // A log keeps the rings that it was built with, even if its quota is lower by now.
+            let keeps_rings = debts.rule.ring_words() > 0;
+            let mut builder = self.clone();
+            builder.shape.settings.quota = if keeps_rings { self.quota() } else { quota };
+            let (draft, limiter) = builder.draft(Some(debts), path)?;
+            limiter.control()?.set_quota(quota)?;
+            draft.replace().map_err(|error| failure("replace", path, error))?;
+            limiter.caught_up(path).map(Some)
+        })?
     }
 
     fn draft(&self, debts: Option<Debts>, path: &Path) -> Result<(Draft, Limiter), Error> {
@@ -152,52 +146,20 @@ impl Builder {
         Mapping::write_preamble(&draft.file, preamble).map_err(failed)?;
         Ok((draft, limiter))
     }
+}
 
-    /// With the settings stored in `opened`, as are the next three.
-    fn join(&self, opened: &Opened, path: &Path) -> Result<Limiter, Error> {
-        let limiter = self.attach(opened, path, |mapping| {
-            if !mapping.time().follows_from(opened.preamble.bearing) {
-                return Err(damage(path, "its time does not follow from when it was made"));
-            }
-            Timeline::join(self.clock.clone(), mapping)
-                .map_err(|error| mismatch(path, format_args!("cannot be joined: {error}")))
-        })?;
-        limiter.engine().finish_abandoned_change();
-        Ok(limiter)
-    }
+/// A file that is there already, with the settings that it was made with.
+struct MappedFile {
+    opened: Opened,
+    stored: Builder,
+    mapping: Arc<Mapping>,
+}
 
-    /// The table for reading only. If it kept the system's time, which may be another boot's, its
-    /// clock shows the last time that the file has seen.
-    fn view(&self, opened: &Opened, path: &Path) -> Result<Limiter, Error> {
-        let Preamble { origin, clock_kind, .. } = opened.preamble;
-        self.attach(opened, path, |mapping| {
-            let last_seen = move || {
-                let nanos = origin.saturating_add_unsigned(time::nanos(mapping.time().last_seen()));
-                Duration::from_nanos(nanos.max(0) as u64)
-            };
-            let clock = match SharedTime::is_given(clock_kind) {
-                false => Clock::from_fn(last_seen),
-                true if self.clock.is_system() => wall_clock(),
-                true => self.clock.clone(),
-            };
-            Timeline::resume(clock, origin)
-        })
-    }
-
-    pub(super) fn debts_in_mapped(self, opened: &Opened, path: &Path) -> Result<Debts, Error> {
-        self.view(opened, path)?.debts(self, opened, path)
-    }
-
-    /// Checks all that can be checked before it writes anything.
-    fn attach(
-        &self,
-        opened: &Opened,
-        path: &Path,
-        timeline: impl FnOnce(Arc<Mapping>) -> Result<Timeline, Error>,
-    ) -> Result<Limiter, Error> {
-        let (preamble, layout) = (opened.preamble, self.layout()?);
-        let mapping = Arc::new(Mapping::join(opened, &layout, path)?);
-
+impl MappedFile {
+    /// Checks all that can be checked before anything is written.
+    fn new(opened: Opened, stored: Builder) -> Result<Self, Error> {
+        let (Opened { path, preamble, .. }, layout) = (&opened, stored.layout()?);
+        let mapping = Arc::new(Mapping::join(&opened, &layout)?);
         if !mapping.time().is_sound(preamble.clock_kind, preamble.origin) {
             return Err(damage(path, "its time is out of range"));
         }
@@ -206,16 +168,58 @@ impl Builder {
         if region.header.version.load(Ordering::Acquire) != Region::VERSION {
             return Err(damage(path, "its table has no header"));
         }
-        let rule_for = |numbers| self.shape.later_rule(self.quota().with_numbers(numbers)).ok();
+        let rule_for = |numbers| stored.shape.later_rule(stored.quota().with_numbers(numbers)).ok();
         let rules = &region.header.rules;
         if !rules.is_sound(rule_for) || !mapping.has_seated(rules.changer()) {
             return Err(damage(path, "its quota is garbled"));
         }
-        let timeline = timeline(mapping.clone())?;
-        let seat = Seat::take(&opened.file, preamble.file_id, mapping)
+        Ok(Self { opened, stored, mapping })
+    }
+
+    fn join(&self) -> Result<Limiter, Error> {
+        let Opened { path, preamble, .. } = &self.opened;
+        if !self.mapping.time().follows_from(preamble.bearing) {
+            return Err(damage(path, "its time does not follow from when it was made"));
+        }
+        let timeline = Timeline::join(self.stored.clock.clone(), self.mapping.clone())
+            .map_err(|error| mismatch(path, format_args!("cannot be joined: {error}")))?;
+        self.attach(timeline).inspect(|limiter| limiter.engine().finish_abandoned_change())
+    }
+
+    /// The table for reading only. If it kept the system's time, which may be another boot's, its
+    /// clock shows the last time that the file has seen.
+    fn view(&self) -> Result<Limiter, Error> {
+        let Preamble { origin, clock_kind, .. } = self.opened.preamble;
+        let mapping = self.mapping.clone();
+        let last_seen = move || {
+            let nanos = origin.saturating_add_unsigned(time::nanos(mapping.time().last_seen()));
+            Duration::from_nanos(nanos.max(0) as u64)
+        };
+        let clock = match SharedTime::is_given(clock_kind) {
+            false => Clock::from_fn(last_seen),
+            true if self.stored.clock.is_system() => wall_clock(),
+            true => self.stored.clock.clone(),
+        };
+        self.attach(Timeline::resume(clock, origin)?)
+    }
+
+    fn attach(&self, timeline: Timeline) -> Result<Limiter, Error> {
+        let Self { opened: Opened { path, file, preamble, .. }, stored, mapping } = self;
+        let seat = Seat::take(file, preamble.file_id, mapping.clone())
             .map_err(|error| failure("lock", path, error))?;
-        let storage = Storage::shared(seat, &layout);
-        self.assemble(timeline, KeyHasher::stable(preamble.seed), storage)?.caught_up(path)
+        let storage = Storage::shared(seat, &stored.layout()?);
+        stored.assemble(timeline, KeyHasher::stable(preamble.seed), storage)?.caught_up(path)
+    }
+
+    fn debts(&self, view: &Limiter) -> Result<Debts, Error> {
+        let Self { opened, stored, mapping } = self;
+        let current = view.clone().caught_up(&opened.path)?;
+        let body = debts::list(current.engine(), current.quota, &current.cached.rule);
+        let mut debts = Debts::new(opened, stored.clone(), body)?;
+        if opened.is_of_this_boot() && !SharedTime::is_given(opened.preamble.clock_kind) {
+            debts.lag = debts::lag_of(stored.shape.origin, || mapping.time().bearing()[1]);
+        }
+        Ok(debts)
     }
 }
 
@@ -251,16 +255,5 @@ impl Limiter {
         let rule = shared.shape.later_rule(quota);
         let rule = rule.map_err(|error| damage(path, error))?;
         Ok(Self { cached: CachedRule::own(rule, changes, self.config()), quota, ..self })
-    }
-
-    fn debts(&self, stored: Builder, opened: &Opened, path: &Path) -> Result<Debts, Error> {
-        let current = self.clone().caught_up(path)?;
-        let body = debts::list(current.engine(), current.quota, &current.cached.rule);
-        let mut debts = Debts::new(stored, opened.preamble.seed, body, path)?;
-        if opened.is_of_this_boot() && !SharedTime::is_given(opened.preamble.clock_kind) {
-            let mapping = Mapping::join(opened, &debts.source.layout()?, path)?;
-            debts.lag = debts::lag_of(debts.source.shape.origin, || mapping.time().bearing()[1]);
-        }
-        Ok(debts)
     }
 }

@@ -124,50 +124,42 @@ impl Builder {
     /// The debts for a new table to start with.
     fn find_debts(&self) -> Result<Option<Debts>, Error> {
         let Paths { mapped, saved, inherited } = &self.paths;
-        let mut found = [None, None];
+        let mut found = None;
         if let Some(path) = saved {
             // A predecessor's debts are newer than those that it saved.
-            let is_needed = |_: &Opened| self.inherited_seed().is_none();
-            found[0] = saved::find(path)?.filter(is_needed).map(|opened| (opened, path));
+            found = saved::find(path)?.filter(|_| self.inherited_seed().is_none());
         }
-        if let Some(path) = inherited.as_ref().filter(|_| mapped.is_some() || found[0].is_none()) {
-            let is_mapped = |opened: &Opened| opened.preamble.kind == Kind::Mapped;
+        if let Some(path) = inherited.as_ref().filter(|_| mapped.is_some() || found.is_none()) {
             // And so are those in a table that may be in use.
-            let is_needed = |opened: &Opened| found[0].is_none() || opened.is_of_this_boot();
-            found[1] = match file::open(path, false)?.filter(is_needed) {
-                Some(opened) if is_mapped(&opened) => file::open(path, true)?,
+            let is_needed = |opened: &Opened| found.is_none() || opened.is_of_this_boot();
+            let newer = match file::open(path, false)?.filter(is_needed) {
+                Some(opened) if opened.preamble.kind == Kind::Mapped => file::open(path, true)?,
                 other => other,
-            }
-            .map(|opened| (opened, path));
+            };
+            found = newer.or(found);
         }
-        let Some((opened, path)) = found.into_iter().flatten().last() else { return Ok(None) };
-        let mut stored = Self::stored_in(&opened.preamble, path)?;
-        stored.clock = self.clock.clone();
-        self.require_purpose_of(&stored, path)?;
+        let Some(opened) = found else { return Ok(None) };
+        let stored = Self::stored_in(&opened, self.purpose)?.clock(self.clock.clone());
         match opened.preamble.kind {
-            Kind::Saved => Debts::read(opened, stored, path).map(Some),
-            Kind::Mapped => stored.debts_in_mapped(&opened, path).map(Some),
+            Kind::Saved => Debts::read(&opened, stored).map(Some),
+            Kind::Mapped => stored.debts_in_mapped(opened).map(Some),
         }
     }
 
-    /// The settings that a file was made with.
-    fn stored_in(preamble: &Preamble, path: &Path) -> Result<Self, Error> {
+    /// The settings that a file was made with. It must have been made for `purpose`.
+    fn stored_in(Opened { path, preamble, .. }: &Opened, purpose: Purpose) -> Result<Self, Error> {
         let mut stored = Self::from_words(&preamble.settings)
             .ok_or_else(|| damage(path, "it has settings that do not exist"))?
             .map_err(|cause| cause.within(path.display()))?;
         stored.shape.origin = preamble.origin.into();
         stored.layout().map_err(|error| damage(path, error))?;
-        Ok(stored)
-    }
-
-    fn require_purpose_of(&self, stored: &Self, path: &Path) -> Result<(), Error> {
-        let [has, wants] = [stored.purpose, self.purpose].map(|purpose| match purpose {
+        let [has, wants] = [stored.purpose, purpose].map(|purpose| match purpose {
             Purpose::Keys => "a limiter with keys",
             Purpose::OneKey => "a limiter without keys",
             Purpose::LockoutsAlone => "a policy's bans",
         });
         match has == wants {
-            true => Ok(()),
+            true => Ok(stored),
             false => Err(mismatch(path, format_args!("holds {has}, not {wants}"))),
         }
     }
@@ -189,7 +181,7 @@ impl Builder {
             .unwrap_or_else(|| u128::from(file::random()) << 64 | u128::from(file::random()));
         home.time().begin(&self.clock)?;
         if let Some(debts) = debts.as_ref().filter(|debts| debts.life_can_go_on(&self.clock)) {
-            home.time().resume(&self.clock, debts.origin(), debts.taken_at)?;
+            home.time().resume(&self.clock, debts.source.shape.origin as i64, debts.taken_at)?;
         }
         let timeline = Timeline::join(self.clock.clone(), home)?;
         let limiter = self.assemble(timeline, KeyHasher::stable(seed), storage)?.formatted();
@@ -214,8 +206,8 @@ impl Builder {
         Self::needs_linux(path)
     }
 
-    fn debts_in_mapped(self, _: &Opened, path: &Path) -> Result<Debts, Error> {
-        Self::needs_linux(path)
+    fn debts_in_mapped(self, opened: Opened) -> Result<Debts, Error> {
+        Self::needs_linux(&opened.path)
     }
 
     fn open(path: &Path) -> Result<Limiter, Error> {

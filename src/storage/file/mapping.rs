@@ -80,8 +80,8 @@ impl Mapping {
         Ok(mapping)
     }
 
-    pub(crate) fn join(opened: &Opened, layout: &Layout, path: &Path) -> Result<Self, Error> {
-        let (length, needed) = (opened.length, length_for(layout));
+    pub(crate) fn join(opened: &Opened, layout: &Layout) -> Result<Self, Error> {
+        let (path, length, needed) = (&opened.path, opened.length, length_for(layout));
         if length != needed {
             let problem = if length < needed { "is cut short" } else { "is too long" };
             return Err(damage(path, format_args!("it {problem}, at {length} bytes of {needed}")));

@@ -16,7 +16,7 @@ use std::fmt::Display;
 use std::fs::{File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub(crate) use draft::Draft;
 #[cfg(target_os = "linux")]
@@ -29,6 +29,7 @@ use crate::{Error, ErrorKind};
 
 /// A file whose owner and preamble have been checked.
 pub(crate) struct Opened {
+    pub(crate) path: PathBuf,
     pub(crate) file: File,
     pub(crate) preamble: Preamble,
     pub(crate) length: u64,
@@ -72,7 +73,7 @@ pub(crate) fn open(path: &Path, for_writing: bool) -> Result<Option<Opened>, Err
     #[cfg(unix)]
     require_trusted(path, &metadata)?;
     let preamble = Preamble::read(&mut file, path)?;
-    Ok(Some(Opened { file, preamble, length: metadata.len() }))
+    Ok(Some(Opened { path: path.into(), file, preamble, length: metadata.len() }))
 }
 
 /// Whoever can write the file decides who is admitted, so a stranger must not have planted it.

@@ -28,8 +28,8 @@ pub(crate) fn find(path: &Path) -> Result<Option<Opened>, Error> {
 }
 
 /// Refuses a file of more than `longest` bytes without reading it.
-pub(crate) fn read_body(opened: Opened, path: &Path, longest: u64) -> Result<Vec<u8>, Error> {
-    let Opened { file, preamble, length } = opened;
+pub(crate) fn read_body(opened: &Opened, longest: u64) -> Result<Vec<u8>, Error> {
+    let &Opened { ref path, ref file, preamble, length } = opened;
     if length > longest {
         return Err(damage(path, "it is longer than its table could be"));
     }
@@ -91,6 +91,6 @@ fn a_slow_save_does_not_replace_one_that_began_after_it() {
     for (slow, quick, stays) in [(1, 2, b"quick"), (4, 3, b"slow!"), (0, 0, b"slow!")] {
         let overtaken = || write(&path, at(quick), || b"quick".into()).map(|()| b"slow!".into());
         write(&path, at(slow), || overtaken().unwrap()).unwrap();
-        assert_eq!(read_body(find(&path).unwrap().unwrap(), &path, 1_000).unwrap(), stays);
+        assert_eq!(read_body(&find(&path).unwrap().unwrap(), 1_000).unwrap(), stays);
     }
 }
