@@ -128,24 +128,18 @@ impl Receipt {
         let true_cost = if self.is_permit() { 0 } else { true_cost };
         let Self { limiter, tag, .. } = &self;
         match true_cost.checked_sub(self.cost) {
-            Some(more @ 1..) => Settlement::Charged(
-                if limiter.shared.amend(Some(*tag), || limiter.force(*tag, more).1) {
-                    more
-                } else {
-                    0
-                },
-            ),
+            Some(more @ 1..) => {
+                let (_, is_charged) =
+                    limiter.shared.amend(Some(*tag), || limiter.force(*tag, more));
+                Settlement::Charged(if is_charged { more } else { 0 })
+            }
             _ => Settlement::Refunded(self.give_back(self.cost - true_cost)),
         }
     }
 
     pub(super) fn give_back(&mut self, units: u64) -> u64 {
-        match &self.charge.take() {
-            Some(charge) if units > 0 => self
-                .limiter
-                .shared
-                .amend(Some(self.tag), || self.limiter.refund(self.tag, charge, self.cost, units)),
-            _ => 0,
-        }
+        let Some(charge) = self.charge.take().filter(|_| units > 0) else { return 0 };
+        let Self { limiter, tag, cost, .. } = self;
+        limiter.shared.amend(Some(*tag), || limiter.refund(*tag, &charge, *cost, units))
     }
 }

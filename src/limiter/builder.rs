@@ -52,19 +52,9 @@ pub(super) enum Purpose {
 impl Settings {
     /// Starts a limiter with these settings, for up to `capacity` keys in debt at one time.
     pub fn builder(self, capacity: usize) -> Builder {
-        Builder::with(self, capacity)
-    }
-}
-
-impl Builder {
-    pub(crate) fn new(quota: Quota, capacity: usize) -> Self {
-        Self::with(quota.into(), capacity)
-    }
-
-    fn with(settings: Settings, capacity: usize) -> Self {
-        Self {
+        Builder {
             capacity,
-            shape: Shape::new(settings),
+            shape: Shape::new(self),
             when_full: WhenFull::Deny,
             clock: Clock::default(),
             seed: None,
@@ -74,6 +64,12 @@ impl Builder {
             #[cfg(feature = "file")]
             paths: Default::default(),
         }
+    }
+}
+
+impl Builder {
+    pub(crate) fn new(quota: Quota, capacity: usize) -> Self {
+        Settings::from(quota).builder(capacity)
     }
 
     /// How the quota is counted. The default is [`Algorithm::Gcra`], unless the quota follows a
@@ -233,8 +229,8 @@ impl Builder {
     }
 
     fn plan_out(&self, shape: &Shape) -> Result<(Config, Layout), Error> {
-        let (quota, capacity, most) =
-            (self.shape.settings.quota, self.capacity, Geometry::MAX_CAPACITY);
+        let Settings { quota, algorithm, .. } = shape.settings;
+        let (capacity, most) = (self.capacity, Geometry::MAX_CAPACITY);
         let strikes = match self.lockout {
             Some(lockout) if self.purpose == Purpose::LockoutsAlone => {
                 Some(lockout.unchecked_strikes())
@@ -257,9 +253,8 @@ impl Builder {
         let ring_bytes = (table.all_ring_words() as u64).saturating_mul(8);
         if ring_bytes > MAX_RING_BYTES {
             return Err(Error::new(format!(
-                "{} at {quota} needs {} MiB of rings for a capacity of {capacity}, and the most is {} MiB; \
+                "{algorithm} at {quota} needs {} MiB of rings for a capacity of {capacity}, and the most is {} MiB; \
                  gcra needs none, nor does sliding-window-counter without sub-buckets",
-                self.shape.settings.algorithm,
                 ring_bytes >> 20,
                 MAX_RING_BYTES >> 20,
             )));

@@ -168,9 +168,10 @@ impl Quota {
 impl fmt::Display for Quota {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nanos = self.period.as_nanos();
-        let divides = |unit: &&parse::Unit| nanos > 0 && nanos.is_multiple_of(unit.nanos);
-        let unit = parse::UNITS.iter().filter(|unit| unit.is_printed).rfind(divides);
-        let (length, name) = unit.map_or((0, "s"), |unit| (nanos / unit.nanos, unit.names[0]));
+        // Weeks are printed as days.
+        let [units @ .., _week] = parse::UNITS;
+        let unit = units.iter().rfind(|(unit, _)| nanos > 0 && nanos.is_multiple_of(*unit));
+        let (length, name) = unit.map_or((0, "s"), |(unit, names)| (nanos / unit, names[0]));
         let count = self.count;
         let mut text = match self.kind {
             Kind::Rate if length == 1 => format!("{count}/{name}"),

@@ -10,27 +10,16 @@ use crate::{Error, ErrorKind};
 const MAX_LENGTH: usize = 200;
 const SECOND: u128 = 1_000_000_000;
 
-pub(super) struct Unit {
-    /// The first is the one printed.
-    pub(super) names: &'static [&'static str],
-    pub(super) nanos: u128,
-    pub(super) is_printed: bool,
-}
-
-const fn unit(nanos: u128, names: &'static [&'static str]) -> Unit {
-    Unit { names, nanos, is_printed: true }
-}
-
-/// Shortest first.
-pub(super) const UNITS: [Unit; 8] = [
-    unit(1, &["ns", "nanosecond", "nanoseconds"]),
-    unit(1_000, &["us", "µs", "μs", "microsecond", "microseconds"]),
-    unit(1_000_000, &["ms", "msec", "millisecond", "milliseconds"]),
-    unit(SECOND, &["s", "sec", "secs", "second", "seconds"]),
-    unit(60 * SECOND, &["min", "m", "mins", "minute", "minutes"]),
-    unit(3_600 * SECOND, &["h", "hr", "hrs", "hour", "hours"]),
-    unit(86_400 * SECOND, &["day", "d", "days"]),
-    Unit { is_printed: false, ..unit(7 * 86_400 * SECOND, &["week", "w", "wk", "weeks"]) },
+/// Nanoseconds and names, shortest first. The first name is the one printed.
+pub(super) const UNITS: [(u128, &[&str]); 8] = [
+    (1, &["ns", "nanosecond", "nanoseconds"]),
+    (1_000, &["us", "µs", "μs", "microsecond", "microseconds"]),
+    (1_000_000, &["ms", "msec", "millisecond", "milliseconds"]),
+    (SECOND, &["s", "sec", "secs", "second", "seconds"]),
+    (60 * SECOND, &["min", "m", "mins", "minute", "minutes"]),
+    (3_600 * SECOND, &["h", "hr", "hrs", "hour", "hours"]),
+    (86_400 * SECOND, &["day", "d", "days"]),
+    (7 * 86_400 * SECOND, &["week", "w", "wk", "weeks"]),
 ];
 
 /// What a count may be given in.
@@ -198,8 +187,8 @@ impl<'a> Reader<'a> {
     fn length(&mut self) -> Result<Ratio, String> {
         let length = self.number()?.unwrap_or(Ratio::ONE);
         let name = self.take(char::is_alphabetic);
-        match (UNITS.iter().find(|unit| unit.names.contains(&name)), name) {
-            (Some(unit), _) => length.times(unit.nanos),
+        match (UNITS.iter().find(|(_, names)| names.contains(&name)), name) {
+            (Some(&(nanos, _)), _) => length.times(nanos),
             (_, "") => Err("the period has no unit (ms, s, min, h, day or week)".into()),
             (_, "mo" | "month" | "months" | "y" | "yr" | "year" | "years") => {
                 Err("months and years vary in length, so give days, as in `1000/90day`, or one calendar month".into())

@@ -5,19 +5,9 @@
 //! later than it looked, the charges that are now too early are cancelled and made again.
 
 use super::claim::{Claim, refused_by, slowest};
-use super::reservation::{Patience, Reservation};
+use super::reservation::Reservation;
 use crate::time::Ticks;
 use crate::{Algorithm, Decision};
-
-impl Claim {
-    /// A window has no turn to give but the present.
-    pub(super) fn reserve(&self, cost: u64, patience: Patience) -> Result<Reservation, Decision> {
-        match self.is_on_bucket() {
-            true => self.limiter.reserve(self.tag, cost, patience),
-            false => Self { cost, ..self.clone() }.charge().map(Reservation::due_now),
-        }
-    }
-}
 
 /// Whether a turn later than the present can be booked for all of `claims`.
 pub(super) fn can_book_ahead(claims: &[Claim]) -> bool {
@@ -33,9 +23,8 @@ pub(super) fn book(
 ) -> Result<Ticks, Decision> {
     let at_most = if can_book_ahead(claims) { at_most } else { 0 };
     let take = |index: usize, at_least| {
-        claims[index]
-            .reserve(claims[index].cost, Patience { at_least, at_most })
-            .map_err(|denial| refused_by(claims, index, denial))
+        let turn = claims[index].reserve(at_least..=at_most);
+        turn.map_err(|denial| refused_by(claims, index, denial))
     };
     let buckets = || (0..claims.len()).filter(|&index| claims[index].is_on_bucket());
     // The slowest goes first: it is the one to refuse, and the one whose turn the others need.

@@ -1,14 +1,14 @@
 //! What a request asks of one budget, and how long that would take.
 
 use std::cmp::Reverse;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::reservation::Patience;
 use crate::adjust::ranking::combined;
 use crate::clock::Timeline;
 use crate::decision::Figures;
 use crate::time::{self, Ticks};
-use crate::{Algorithm, ClockSource, Decision, Key, Limiter, Outcome, Receipt};
+use crate::{Algorithm, ClockSource, Decision, Key, Limiter, Outcome, Receipt, Reservation};
 
 /// How late a timer may be without slowing a line. Tokio's rounds up to a millisecond and then
 /// sleeps for whole ones; the rest is for a busy scheduler.
@@ -62,6 +62,14 @@ impl Claim {
         self.limiter.charge_tag(self.tag, self.cost)
     }
 
+    /// A window has no turn to give but the present.
+    pub(super) fn reserve(&self, patience: RangeInclusive<Ticks>) -> Result<Reservation, Decision> {
+        match self.is_on_bucket() {
+            true => self.limiter.reserve(self.tag, self.cost, patience),
+            false => self.charge().map(Reservation::due_now),
+        }
+    }
+
     /// How far off the turn is, if nobody uncharged is ahead.
     pub(super) fn wait(&self) -> Ticks {
         self.wait_for(self.cost)
@@ -113,8 +121,8 @@ impl Claim {
     /// The same for a new request, whose denial counts towards a lockout.
     fn turn_away(&self, wait: Ticks) -> Decision {
         let denial = if self.is_on_bucket() {
-            let patience = Patience { at_least: wait.min(time::MAX_WORD), at_most: 0 };
-            self.limiter.reserve(self.tag, self.cost, patience).err()
+            // The span is empty, so the turn is refused.
+            self.reserve(wait.min(time::MAX_WORD)..=0).err()
         } else if self.peek().is_allowed() {
             None
         } else {

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::claim::Claim;
-use super::reservation::Patience;
 use super::sleeper::Sleeper;
 use super::turns::{Turn, Turns};
 use crate::Algorithm;
@@ -133,7 +132,7 @@ impl Line {
     }
 
     /// About how far off the turn of `claim` is: a sleeper's, or with no number a newcomer's.
-    pub(super) fn wait_of(&self, claim: &Claim, number: Option<u64>, now: Ticks) -> Ticks {
+    pub(super) fn wait_of(&self, claim: &Claim, number: Option<u64>) -> Ticks {
         let ahead = match (number.and_then(|n| self.places.get(&n)), self.places.values().next()) {
             // The first count includes those ahead who have given up, and the second those behind.
             (Some(own), Some(front)) => {
@@ -141,7 +140,7 @@ impl Line {
             }
             _ => self.waiting,
         };
-        let until_due = self.due.map_or(0, |due| due.saturating_sub(now));
+        let until_due = self.due.map_or(0, |due| due.saturating_sub(claim.now()));
         match ahead.checked_sub(self.turns.units()) {
             Some(uncharged) => claim.wait_behind(uncharged).max(until_due),
             None => until_due + claim.time_for(ahead),
@@ -175,8 +174,8 @@ impl Line {
             if sleeper.claims.len() > 1 || budget.now() + budget.wait_for(*cost) > horizon {
                 break;
             }
-            let patience = Patience { at_least: 0, at_most: Ticks::MAX };
-            let Ok(reservation) = budget.reserve(*cost, patience) else { break };
+            let turn = budget.limiter.reserve(budget.tag, *cost, 0..=Ticks::MAX);
+            let Ok(reservation) = turn else { break };
             let at = budget.now() + reservation.delay_in_ticks();
             self.turns.push(Turn { reservation, at, cost: *cost, joint: None });
             self.booked_through = self.booked_through.max(sleeper.number);

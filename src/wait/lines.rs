@@ -23,8 +23,10 @@ thread_local! {
 }
 
 /// Made when a table gets its first sleeper.
+#[derive(Default)]
 struct Lines([Shard; SHARDS]);
 
+#[derive(Default)]
 struct Shard {
     /// By tag.
     lines: Mutex<HashMap<u64, Box<Line>>>,
@@ -33,11 +35,6 @@ struct Shard {
 }
 
 impl Lines {
-    fn new() -> Self {
-        let shard = |_| Shard { lines: Mutex::default(), is_in_use: AtomicBool::new(false) };
-        Self(std::array::from_fn(shard))
-    }
-
     fn of(limiter: &Limiter) -> Option<&Self> {
         let listener: &dyn Any = &**limiter.shared.listener.get()?;
         listener.downcast_ref()
@@ -82,12 +79,8 @@ impl Listener for Lines {
         let (mut fronts, mut woken) = (Vec::new(), Vec::new());
         self.each(tag, |line| {
             // Turns that could not be given back stand, unless a new one would be sooner.
-            let budget = &line.budget;
-            if line
-                .turns
-                .first()
-                .is_some_and(|turn| budget.now() + budget.wait_for(turn.cost) < turn.at)
-            {
+            let (budget, first) = (&line.budget, line.turns.first());
+            if first.is_some_and(|turn| budget.now() + budget.wait_for(turn.cost) < turn.at) {
                 line.turns.give_back();
             }
             line.forget_due();
@@ -179,6 +172,6 @@ impl<'a> Locked<'a> {
 }
 
 fn shard_of(claim: &Claim) -> &Shard {
-    claim.limiter.shared.listener.get_or_init(|| Box::new(Lines::new()));
+    claim.limiter.shared.listener.get_or_init(|| Box::new(Lines::default()));
     Lines::of(&claim.limiter).expect("lines are a table's only listener").shard(claim.tag)
 }

@@ -3,6 +3,7 @@
 //! A reservation is charged at once, into debt, and its turn is when the bucket would have held its
 //! cost. Whoever comes later finds that debt, and gets a later turn.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::decision::Figures;
@@ -30,19 +31,6 @@ struct Turn {
     latest: Option<(Ticks, Ticks)>,
 }
 
-/// The span from now in which a turn may fall.
-#[derive(Clone, Copy)]
-pub(crate) struct Patience {
-    pub(crate) at_least: Ticks,
-    pub(crate) at_most: Ticks,
-}
-
-impl Patience {
-    pub(crate) fn up_to(max_wait: Duration) -> Self {
-        Self { at_least: 0, at_most: time::ticks(max_wait) }
-    }
-}
-
 impl Limiter {
     /// How far off the key's turn would be if it joined the line now.
     pub(crate) fn wait_for_turn(&self, tag: u64, cost: u64) -> Ticks {
@@ -52,11 +40,12 @@ impl Limiter {
         self.engine().update_if_present(tag, turn).unwrap_or(0)
     }
 
+    /// `patience` is the span from now in which the turn may fall.
     pub(crate) fn reserve(
         &self,
         tag: u64,
         cost: u64,
-        patience: Patience,
+        patience: RangeInclusive<Ticks>,
     ) -> Result<Reservation, Decision> {
         let (mut turn, mut charge) = (Turn::default(), None);
         let decision = self.engine().decide(tag, cost, None, |mut snapshot, rule| {
@@ -66,12 +55,12 @@ impl Limiter {
             if cost > rule.limit() {
                 return with_meter!(rule, |meter| snapshot.deny(meter, cost));
             }
-            let delay = own_turn(rule, state, cost).max(patience.at_least);
+            let delay = own_turn(rule, state, cost).max(*patience.start());
             let (meter, at) =
                 (rule.reversible().expect("a bucket is reversible"), state.now + delay);
             // As of its turn: what arrives until then and overflows the bucket must not pay for it.
             let next = meter.overdraw(State { now: at, ..state }, cost);
-            if delay > patience.at_most || next > MAX_WORD {
+            if delay > *patience.end() || next > MAX_WORD {
                 let figures = with_meter!(rule, |meter| denial(meter, state, cost)).figures();
                 let retry_after = Some(time::duration(delay));
                 return snapshot.confirm(Decision::known(Figures { retry_after, ..figures }));

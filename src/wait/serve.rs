@@ -20,12 +20,12 @@ pub(super) const RETRY: Ticks = 1_000_000 * TICKS_PER_NANO;
 
 /// Serves all whose turn has come in the lines that `sleeper` stands in.
 pub(super) fn serve(sleeper: Arc<Sleeper>) {
-    Round::from(sleeper).finish();
+    serve_quietly(sleeper).into_iter().for_each(Waker::wake);
 }
 
 /// The same, leaving the caller to wake them.
 pub(super) fn serve_quietly(sleeper: Arc<Sleeper>) -> Vec<Waker> {
-    Round::from(sleeper).run()
+    Round { fronts: vec![sleeper], woken: Vec::new() }.run()
 }
 
 /// What is left to do once the locks are let go.
@@ -40,12 +40,6 @@ enum Step {
     Answer(Answer),
     /// A manual clock moved, so the time of the turn just booked is not known.
     Again,
-}
-
-impl From<Arc<Sleeper>> for Round {
-    fn from(sleeper: Arc<Sleeper>) -> Self {
-        Self { fronts: vec![sleeper], woken: Vec::new() }
-    }
 }
 
 impl Round {
@@ -179,9 +173,8 @@ fn book_turn(
     };
     let booked = booked.into_iter().flatten();
     if delay == 0 {
-        return Some(Step::Answer(Ok(booked
-            .map(|turn| Reservation::due_now(turn.keep()))
-            .collect())));
+        let charges = booked.map(Reservation::keep).map(Reservation::due_now);
+        return Some(Step::Answer(Ok(charges.collect())));
     }
     let later: Vec<Ticks> = claims.iter().map(Claim::now).collect();
     if (0..claims.len())

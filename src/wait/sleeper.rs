@@ -225,7 +225,7 @@ fn join<const N: usize>(claims: &[Claim; N], stay: Stay) -> Result<Arc<Sleeper>,
 
 fn wait_of(lines: &mut Locked<'_>, claim: &Claim, number: Option<u64>) -> Ticks {
     match lines.get(claim) {
-        Some(line) if claim.cost > 0 => line.wait_of(claim, number, claim.now()),
+        Some(line) if claim.cost > 0 => line.wait_of(claim, number),
         _ => claim.wait(),
     }
 }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::claim::Claim;
-use super::reservation::Patience;
 use super::sleeper::{Stay, Wait};
-use crate::{Decision, Error, Key, Limiter, Receipt, Reservation};
+use crate::{Decision, Error, Key, Limiter, Receipt, Reservation, time};
 
 /// Waits for units of the limiter that it came from, first come, first served.
 ///
@@ -49,7 +48,7 @@ impl Waiter {
         cost: u64,
         max_wait: Duration,
     ) -> Result<Reservation, Decision> {
-        self.claim(key, cost).reserve(cost, Patience::up_to(max_wait))
+        self.claim(key, cost).reserve(0..=time::ticks(max_wait))
     }
 
     /// Blocks the thread until `cost` units are the caller's.
@@ -58,7 +57,7 @@ impl Waiter {
     /// The denial, if the turn is further off than `max_wait` or waiting would not help. That is
     /// at once, unless the turn moves back during the wait, as under a lower quota.
     pub fn wait(&self, key: impl Key, cost: u64, max_wait: Duration) -> Result<Receipt, Decision> {
-        self.claim(key, cost).join(max_wait).block().map(|[receipt]| receipt)
+        Wait::begin([self.claim(key, cost)], Stay::UpTo(max_wait)).block().map(|[receipt]| receipt)
     }
 
     /// Waits on tokio's timer until `cost` units are the caller's. It takes its place in line when
@@ -73,17 +72,11 @@ impl Waiter {
         cost: u64,
         max_wait: Duration,
     ) -> Result<Receipt, Decision> {
-        let wait = self.claim(key, cost).join(max_wait);
+        let wait = Wait::begin([self.claim(key, cost)], Stay::UpTo(max_wait));
         wait.await.map(|[receipt]| receipt)
     }
 
     pub(crate) fn claim(&self, key: impl Key, cost: u64) -> Claim {
         Claim::new(&self.0, &key, cost)
-    }
-}
-
-impl Claim {
-    pub(super) fn join(self, max_wait: Duration) -> Wait<1> {
-        Wait::begin([self], Stay::UpTo(max_wait))
     }
 }
