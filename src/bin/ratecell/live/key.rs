@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::net::IpAddr;
 
 use clap::{Args, ValueEnum};
-use ratecell::key::{IpPrefix, Key, KeyWriter};
+use ratecell::key::{IpPrefix, Key};
 use ratecell::{Limiter, Quota};
 
 use crate::args::UsageError;
@@ -31,29 +31,11 @@ enum KeyType {
     Address,
 }
 
-pub enum GivenKey<'a> {
-    Bytes(&'a [u8]),
-    Unsigned(u128),
-    Signed(i128),
-    Network(IpPrefix),
-}
-
-impl Key for GivenKey<'_> {
-    fn write_key(&self, out: &mut KeyWriter<'_>) {
-        match self {
-            Self::Bytes(bytes) => bytes.write_key(out),
-            Self::Unsigned(number) => number.write_key(out),
-            Self::Signed(number) => number.write_key(out),
-            Self::Network(network) => network.write_key(out),
-        }
-    }
-}
-
 impl Naming {
-    pub fn key<'a>(&self, given: &'a OsStr) -> Result<GivenKey<'a>, UsageError> {
+    pub fn key<'a>(&self, given: &'a OsStr) -> Result<Box<dyn Key + 'a>, UsageError> {
         let text = given.to_string_lossy();
         let (key, wanted) = match self.key_type {
-            KeyType::Text => return Ok(GivenKey::Bytes(given.as_encoded_bytes())),
+            KeyType::Text => return Ok(Box::new(given.as_encoded_bytes())),
             KeyType::Integer => (integer(&text), "an integer of up to 128 bits"),
             KeyType::Address => (network(&text), "an IP address or a network"),
         };
@@ -65,14 +47,17 @@ impl Naming {
     }
 }
 
-fn integer(text: &str) -> Option<GivenKey<'static>> {
-    text.parse().map(GivenKey::Unsigned).or_else(|_| text.parse().map(GivenKey::Signed)).ok()
+fn integer(text: &str) -> Option<Box<dyn Key>> {
+    match text.parse::<u128>() {
+        Ok(number) => Some(Box::new(number)),
+        Err(_) => Some(Box::new(text.parse::<i128>().ok()?)),
+    }
 }
 
-fn network(text: &str) -> Option<GivenKey<'static>> {
+fn network(text: &str) -> Option<Box<dyn Key>> {
     let (address, length) = text.split_once('/').unzip();
     let address = address.unwrap_or(text).parse::<IpAddr>().ok()?.to_canonical();
     let most = if address.is_ipv4() { 32 } else { 128 };
     let bits = length.map_or(Ok(most), str::parse).ok().filter(|&bits| bits <= most)?;
-    Some(GivenKey::Network(IpPrefix::new(address, bits, bits)))
+    Some(Box::new(IpPrefix::new(address, bits, bits)))
 }
