@@ -95,13 +95,7 @@ pub struct Replay {
     pub policy: Vec<PathBuf>,
 
     #[command(flatten)]
-    pub algorithms: Algorithms,
-
-    #[command(flatten)]
-    pub input: Input,
-
-    #[command(flatten)]
-    pub output: Output,
+    pub common: Common,
 }
 
 #[derive(Args)]
@@ -127,6 +121,12 @@ pub struct Suggest {
         conflicts_with_all = ["per", "burst", "algorithm", "refill_every", "sub_buckets"])]
     pub policy: Option<PathBuf>,
 
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Common {
     #[command(flatten)]
     pub algorithms: Algorithms,
 

@@ -21,8 +21,6 @@ use crate::suggest::{self, Goal};
 use crate::tell;
 use crate::tune::tune;
 
-/// As the library groups a policy's clients.
-const POLICY_IPV6_PREFIX: u8 = 64;
 const UNSEEN_FLIGHTS: &str = "a log does not show which requests were in flight together";
 
 pub fn run(command: Command) -> Result<ExitCode> {
@@ -44,17 +42,13 @@ pub fn run(command: Command) -> Result<ExitCode> {
 
 fn replay(args: &Replay) -> Result<()> {
     // All that can be wrong with the flags is found before a long log is read.
-    let limits = buildable_limits(&args.quota, &args.algorithms)?;
+    let limits = buildable_limits(&args.quota, &args.common.algorithms)?;
     let policies: Vec<_> =
         args.policy.iter().map(|path| policy_to_replay(path)).collect::<Result<_, _>>()?;
-    args.output.html.as_deref().map(html::check_destination).transpose()?;
+    args.common.output.html.as_deref().map(html::check_destination).transpose()?;
 
-    let logs = load(&args.input, &args.output, !policies.is_empty())?;
-    let replayer = Replayer::new(
-        &logs.traffic,
-        args.output.top,
-        args.algorithms.asks_for(Algorithm::SlidingWindowLog),
-    );
+    let logs = load(&args.common, !policies.is_empty())?;
+    let replayer = Replayer::new(&logs.traffic, &args.common);
     let progress = replayer.progress("Replaying", limits.len() + policies.len());
     let (mut runs, mut left_out) = (Vec::new(), Vec::new());
     for limit in limits {
@@ -63,26 +57,20 @@ fn replay(args: &Replay) -> Result<()> {
             // Only a replay shows that a log's rings do not fit.
             Err(cause)
                 if limit.algorithm == Algorithm::SlidingWindowLog
-                    && !args.algorithms.asks_for(limit.algorithm) =>
+                    && !args.common.algorithms.asks_for(limit.algorithm) =>
             {
                 left_out.push(cause)
             }
             Err(cause) => return Err(cause),
         }
     }
-    let ipv6_prefix = args.input.ipv6_prefix.unwrap_or(POLICY_IPV6_PREFIX);
     for (path, (config, _)) in args.policy.iter().zip(&policies) {
-        runs.push(replayer.measure_policy(
-            load::name(path),
-            config,
-            ipv6_prefix,
-            Some(&progress),
-        )?);
+        runs.push(replayer.measure_policy(load::name(path), config, Some(&progress))?);
     }
     drop(progress);
 
     left_out.iter().for_each(|cause| tell("note", format_args!("left out {cause:#}")));
-    publish(&Report::new(&logs, runs), &replayer, &args.output)
+    publish(&Report::new(&logs, runs), &replayer, &args.common.output)
 }
 
 fn suggest(args: &Suggest) -> Result<()> {
@@ -91,31 +79,26 @@ fn suggest(args: &Suggest) -> Result<()> {
     if let Some(policy) = &args.policy {
         return tune_policy(policy, goal, args);
     }
-    let mut algorithms = chosen_algorithms(&args.algorithms)?;
+    let flags = &args.common.algorithms;
+    let mut algorithms = chosen_algorithms(flags)?;
     if args.burst.is_some() {
-        let named = |algorithm: &&Algorithm| args.algorithms.asks_for(**algorithm);
-        if let Some(window) =
-            algorithms.iter().filter(named).find(|algorithm| !algorithm.is_bucket())
-        {
+        let is_named_window = |&&it: &&Algorithm| !it.is_bucket() && flags.asks_for(it);
+        if let Some(window) = algorithms.iter().find(is_named_window) {
             bail!(UsageError(format!("{window} has no burst; drop --burst, or use gcra")));
         }
         algorithms.retain(|algorithm| algorithm.is_bucket());
     }
-    args.output.html.as_deref().map(html::check_destination).transpose()?;
+    args.common.output.html.as_deref().map(html::check_destination).transpose()?;
 
-    let logs = load(&args.input, &args.output, false)?;
-    let replayer = Replayer::new(
-        &logs.traffic,
-        args.output.top,
-        args.algorithms.asks_for(Algorithm::SlidingWindowLog),
-    );
+    let logs = load(&args.common, false)?;
+    let replayer = Replayer::new(&logs.traffic, &args.common);
     let periods =
         if args.per.is_empty() { suggest::periods(&logs.traffic) } else { distinct(&args.per) };
     let progress = Progress::working("Searching", (periods.len() * algorithms.len()) as u64);
     let (mut runs, mut failures) = (Vec::new(), Vec::new());
     for &per in &periods {
         for &algorithm in &algorithms {
-            let limit_for = |quota| limit(quota, algorithm, &args.algorithms);
+            let limit_for = |quota| limit(quota, algorithm, flags);
             match suggest::tightest(&replayer, goal, per, args.burst, limit_for) {
                 Ok(run) => runs.push(run),
                 Err(cause) => failures.push(format!("{algorithm} per {}: {cause:#}", period(per))),
@@ -131,26 +114,25 @@ fn suggest(args: &Suggest) -> Result<()> {
     failures.iter().for_each(|failure| tell("note", format_args!("no quota for {failure}")));
     let (runs, reasons) = runs.into_iter().unzip();
     let report = Report { goal: Some(goal), reasons, ..Report::new(&logs, runs) };
-    publish(&report, &replayer, &args.output)
+    publish(&report, &replayer, &args.common.output)
 }
 
 fn tune_policy(path: &Path, goal: Goal, args: &Suggest) -> Result<()> {
     let name = load::name(path);
     let (_, text) = policy_to_replay(path)?;
-    args.output.html.as_deref().map(html::check_destination).transpose()?;
+    args.common.output.html.as_deref().map(html::check_destination).transpose()?;
 
-    let logs = load(&args.input, &args.output, true)?;
-    let replayer = Replayer::new(&logs.traffic, args.output.top, false);
-    let ipv6_prefix = args.input.ipv6_prefix.unwrap_or(POLICY_IPV6_PREFIX);
-    let tuning = tune(&replayer, goal, text, ipv6_prefix).context(name.clone())?;
+    let logs = load(&args.common, true)?;
+    let replayer = Replayer::new(&logs.traffic, &args.common);
+    let tuning = tune(&replayer, goal, text).context(name.clone())?;
     let config = PolicyConfig::from_toml(&tuning.text)?;
-    let run = replayer.measure_policy(name, &config, ipv6_prefix, None)?;
+    let run = replayer.measure_policy(name, &config, None)?;
     let report = Report { goal: Some(goal), tuning: Some(tuning), ..Report::new(&logs, vec![run]) };
     // Standard output has the file alone, so that it can be saved.
-    if !args.output.json {
+    if !args.common.output.json {
         tell("note", text::tuning(&report));
     }
-    publish(&report, &replayer, &args.output)
+    publish(&report, &replayer, &args.common.output)
 }
 
 /// Also tells what is questionable in it, and which of its keys a log cannot show.

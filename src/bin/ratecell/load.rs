@@ -1,12 +1,12 @@
 //! Opens the files of a run, and tells the user what was doubtful in them.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use crate::args::{Input, Output, UsageError};
+use crate::args::{Common, UsageError};
 use crate::filter::Filter;
 use crate::input::{
     self, Attribute, Attributes, Doubt, FileSummary, Options, Traffic, YEAR_1973, text::printable,
@@ -38,7 +38,7 @@ impl Logs {
 }
 
 /// Reads every file. `routes` keeps what a policy's rules and lists look at.
-pub fn load(input: &Input, output: &Output, routes: bool) -> Result<Logs> {
+pub fn load(Common { input, output, .. }: &Common, routes: bool) -> Result<Logs> {
     let standard_input = [PathBuf::from("-")];
     let paths = match &input.files[..] {
         [] if io::stdin().is_terminal() => {
@@ -78,11 +78,10 @@ pub fn load(input: &Input, output: &Output, routes: bool) -> Result<Logs> {
     let mut traffic = Traffic::default();
     let mut read = |path: &Path| {
         let bytes = if is_standard_input(path) {
-            ReadAhead::new(io::stdin())?
+            ReadAhead::new(io::stdin(), &progress)?
         } else {
-            ReadAhead::new(File::open(path)?)?
+            ReadAhead::new(File::open(path)?, &progress)?
         };
-        let bytes = Counted { bytes, progress: &progress };
         let source = input::read(&name(path), bytes, &options, &mut traffic)?;
         let lacks = |attribute: &Attribute| {
             source.layout.as_ref().is_some_and(|layout| !layout.has[*attribute as usize])
@@ -174,16 +173,5 @@ fn warn(source: &FileSummary, routes: bool, has_few_clients: bool) {
     if routes && !layout.has[Attribute::Path as usize] {
         let advice = "if a field has them, name it with --path";
         tell("warning", format_args!("{name} has no paths, so no rule applies to it; {advice}"));
-    }
-}
-
-struct Counted<'a> {
-    bytes: ReadAhead,
-    progress: &'a Progress,
-}
-
-impl Read for Counted<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.bytes.read(buffer).inspect(|&count| self.progress.advance(count as u64))
     }
 }

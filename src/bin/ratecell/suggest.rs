@@ -77,7 +77,7 @@ pub fn tightest(
     let meets = |units| match limit(units) {
         // A rate can be too low to refill a large burst within a limiter's life.
         limit if burst.is_some() && limit.validate().is_err() => Ok(false),
-        limit => replayer.denied_within(limit, budget).map(|denied| denied.is_some()),
+        limit => replayer.count_denials(limit, budget).map(|denied| budget.allows(denied)),
     };
 
     // A rate that refills the whole burst each microsecond is as good as any higher one.
@@ -98,18 +98,17 @@ pub fn tightest(
     }
 
     let run = replayer.measure(limit(passes), None)?;
-    let confirmed = budget.allows(run.denials.count, run.denials.clients);
+    let confirmed = budget.allows((run.denials.count, run.denials.clients));
     ensure!(confirmed, "a full replay of {} did not confirm the search", run.title());
 
     if fails == 0 {
         return Ok((run, "no count is lower".to_owned()));
     }
     let quota = limit(fails).quota;
-    let reason = match replayer.measure(limit(fails), None) {
+    let reason = match replayer.count_denials(limit(fails), Budget::UNLIMITED) {
         Err(cause) => format!("the next lower is refused ({cause:#})"),
-        Ok(Run { denials, .. }) => {
-            let (requests, clients) =
-                (counted(denials.count, "request"), counted(denials.clients, "client"));
+        Ok((requests, clients)) => {
+            let (requests, clients) = (counted(requests, "request"), counted(clients, "client"));
             format!("{quota} would deny {requests} from {clients}, and the goal allows {budget}")
         }
     };

@@ -84,10 +84,8 @@ impl AccessLog {
                 format: NAME,
                 key: key_name,
                 time: time_name,
-                other_key: None,
                 has: [true; 4],
-                wrappers: Vec::new(),
-                other_format: None,
+                ..Layout::default()
             },
         })
     }

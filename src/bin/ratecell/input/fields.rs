@@ -151,8 +151,7 @@ pub fn choose(
             time: shown(time),
             other_key: other_key.map(shown),
             has: [target, agent, status, method].map(|index| index.is_some()),
-            wrappers: Vec::new(),
-            other_format: None,
+            ..Layout::default()
         },
     })
 }

@@ -82,7 +82,7 @@ pub struct FileSummary {
 }
 
 /// A file's format and the fields that were taken from it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Layout {
     pub format: &'static str,
     /// Outermost first.

@@ -1,25 +1,34 @@
 //! The tables and remarks that the terminal and the web page share, as plain text.
 
 use super::Report;
-use super::units::{bytes, counted, duration, number, percent};
+use super::units::{bytes, counted, duration, number, percent, period};
 use crate::replay::{LimitCounts, PolicyCounts, Replayed, Run, Slice, Throttled};
 
 pub struct Listing {
-    pub columns: &'static [Column],
+    pub columns: Vec<Column>,
     pub rows: Vec<Vec<String>>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Column {
     /// The heading, in two lines. The first may be empty.
     pub heading: [&'static str; 2],
     pub is_number: bool,
 }
 
-const fn words(heading: &'static str) -> Column {
+/// Each column, with how to get its cell from a row's item.
+type Columns<'a, T> = &'a [(Column, &'a dyn Fn(&T) -> String)];
+
+fn listing<'a, T: 'a>(columns: Columns<'_, T>, items: impl IntoIterator<Item = &'a T>) -> Listing {
+    let rows = items.into_iter().map(|item| columns.iter().map(|(_, cell)| cell(item)).collect());
+    Listing { columns: columns.iter().map(|(column, _)| *column).collect(), rows: rows.collect() }
+}
+
+fn words(heading: &'static str) -> Column {
     Column { heading: ["", heading], is_number: false }
 }
 
-const fn figures(above: &'static str, heading: &'static str) -> Column {
+fn figures(above: &'static str, heading: &'static str) -> Column {
     Column { heading: [above, heading], is_number: true }
 }
 
@@ -31,54 +40,53 @@ pub const LEGEND: [(&str, &str); 4] = [
 ];
 
 pub fn results<'a>(report: &Report<'_>, runs: impl IntoIterator<Item = &'a Run>) -> Listing {
-    const COLUMNS: &[Column] = &[
-        words("Quota"),
-        words("Algorithm"),
-        figures("Requests", "denied"),
-        figures("", "share"),
-        figures("Clients", "affected"),
-        figures("", "share"),
-        figures("Time", "throttled"),
-        figures("Worst", "burst"),
-        figures("Unlike", "log"),
-        figures("Capacity", "needed"),
-        figures("", "Memory"),
-    ];
-    let row = |run: &Run| {
-        vec![
-            run.quota(),
-            run.algorithm().to_owned(),
-            number(run.denials.count),
-            percent(run.denials.count, report.requests()),
-            number(run.denials.clients),
-            percent(run.denials.clients, report.clients()),
-            duration(run.denials.throttled),
-            number(run.worst_burst),
-            match &run.replayed {
-                Replayed::Limit(_, accuracy) => {
-                    percent(accuracy.disagreements(), report.requests())
-                }
-                Replayed::Policy(_) => "-".into(),
-            },
-            number(run.capacity as u64),
-            run.memory_bytes.map_or("too much".into(), bytes),
-        ]
+    let unlike_log = |run: &Run| match &run.replayed {
+        Replayed::Limit(_, accuracy) => percent(accuracy.disagreements(), report.requests()),
+        Replayed::Policy(_) => "-".into(),
     };
-    Listing { columns: COLUMNS, rows: runs.into_iter().map(row).collect() }
+    let columns: Columns<'_, Run> = &[
+        (words("Quota"), &Run::quota),
+        (words("Algorithm"), &|run| run.algorithm().to_owned()),
+        (figures("Requests", "denied"), &|run| number(run.denials.count)),
+        (figures("", "share"), &|run| percent(run.denials.count, report.requests())),
+        (figures("Clients", "affected"), &|run| number(run.denials.clients)),
+        (figures("", "share"), &|run| percent(run.denials.clients, report.clients())),
+        (figures("Time", "throttled"), &|run| duration(run.denials.throttled)),
+        (figures("Worst", "burst"), &|run| number(run.worst_burst)),
+        (figures("Unlike", "log"), &unlike_log),
+        (figures("Capacity", "needed"), &|run| number(run.capacity as u64)),
+        (figures("", "Memory"), &|run| run.memory_bytes.map_or("too much".into(), bytes)),
+    ];
+    listing(columns, runs)
 }
 
 /// Each run's most-throttled clients, under its title.
 pub fn clients(runs: &[Run]) -> Vec<(String, Listing)> {
-    distinct_lists(runs, clients_of)
+    // Names come last, where their width on a terminal does not matter.
+    let columns: Columns<'_, Throttled> = &[
+        (figures("", "Denied"), &|client| number(client.denied)),
+        (figures("", "Requests"), &|client| number(client.requests)),
+        (figures("", "Share"), &|client| percent(client.denied, client.requests)),
+        (figures("", "Throttled"), &|client| duration(client.throttled)),
+        (words("Client"), &|client| client.name.clone()),
+    ];
+    distinct_lists(runs, |run| listing(columns, &run.denials.top))
 }
 
 /// Each run's most denied paths, agents and statuses, under its title.
 pub fn breakdowns(runs: &[Run]) -> Vec<(String, Listing)> {
-    distinct_lists(runs, breakdown_of)
+    let columns: Columns<'_, Slice> = &[
+        (figures("", "Denied"), &|slice| number(slice.denied)),
+        (figures("", "Requests"), &|slice| number(slice.requests)),
+        (figures("", "Share"), &|slice| percent(slice.denied, slice.requests)),
+        (words("By"), &|slice| slice.attribute.name().to_owned()),
+        (words("Value"), &|slice| slice.value.clone()),
+    ];
+    distinct_lists(runs, |run| listing(columns, &run.denials.breakdown))
 }
 
 /// Runs with the same list share one.
-fn distinct_lists(runs: &[Run], list_of: fn(&Run) -> Listing) -> Vec<(String, Listing)> {
+fn distinct_lists(runs: &[Run], list_of: impl Fn(&Run) -> Listing) -> Vec<(String, Listing)> {
     let mut lists: Vec<(String, Listing)> = Vec::new();
     for run in runs {
         let list = list_of(run);
@@ -91,67 +99,16 @@ fn distinct_lists(runs: &[Run], list_of: fn(&Run) -> Listing) -> Vec<(String, Li
     lists
 }
 
-fn breakdown_of(run: &Run) -> Listing {
-    const COLUMNS: &[Column] = &[
-        figures("", "Denied"),
-        figures("", "Requests"),
-        figures("", "Share"),
-        words("By"),
-        words("Value"),
-    ];
-    let row = |slice: &Slice| {
-        vec![
-            number(slice.denied),
-            number(slice.requests),
-            percent(slice.denied, slice.requests),
-            slice.attribute.name().to_owned(),
-            slice.value.clone(),
-        ]
-    };
-    Listing { columns: COLUMNS, rows: run.denials.breakdown.iter().map(row).collect() }
-}
-
-fn clients_of(run: &Run) -> Listing {
-    // Names come last, where their width on a terminal does not matter.
-    const COLUMNS: &[Column] = &[
-        figures("", "Denied"),
-        figures("", "Requests"),
-        figures("", "Share"),
-        figures("", "Throttled"),
-        words("Client"),
-    ];
-    let row = |client: &Throttled| {
-        vec![
-            number(client.denied),
-            number(client.requests),
-            percent(client.denied, client.requests),
-            duration(client.throttled),
-            client.name.clone(),
-        ]
-    };
-    Listing { columns: COLUMNS, rows: run.denials.top.iter().map(row).collect() }
-}
-
 pub fn limits(policy: &PolicyCounts) -> Listing {
-    const COLUMNS: &[Column] = &[
-        words("Limit"),
-        words("Quota"),
-        figures("", "Requests"),
-        figures("", "Denied"),
-        figures("Denied", "in shadow"),
-        figures("Capacity", "needed"),
+    let columns: Columns<'_, LimitCounts> = &[
+        (words("Limit"), &|limit| limit.name.clone()),
+        (words("Quota"), &|limit| limit.quota.to_string()),
+        (figures("", "Requests"), &|limit| number(limit.requests)),
+        (figures("", "Denied"), &|limit| number(limit.denied)),
+        (figures("Denied", "in shadow"), &|limit| number(limit.shadow_denied)),
+        (figures("Capacity", "needed"), &|limit| number(limit.capacity as u64)),
     ];
-    let row = |limit: &LimitCounts| {
-        vec![
-            limit.name.clone(),
-            limit.quota.to_string(),
-            number(limit.requests),
-            number(limit.denied),
-            number(limit.shadow_denied),
-            number(limit.capacity as u64),
-        ]
-    };
-    Listing { columns: COLUMNS, rows: policy.limits.iter().map(row).collect() }
+    listing(columns, &policy.limits)
 }
 
 /// What the table of results has no column for.
@@ -183,16 +140,9 @@ pub fn remarks(run: &Run) -> Vec<String> {
 /// A suggestion as a policy file.
 pub fn as_policy(run: &Run) -> Option<String> {
     let limit = run.limit()?;
-    let mut lines = vec![
-        "[tiers.default]".to_owned(),
-        format!("quota = \"{}\"", limit.quota),
-        format!("algorithm = \"{}\"", limit.algorithm),
-    ];
-    lines.extend(
-        limit
-            .refill_every
-            .map(|interval| format!("refill_every = \"{}\"", super::units::period(interval))),
-    );
-    lines.extend(limit.sub_buckets.map(|count| format!("sub_buckets = {count}")));
-    Some(lines.join("\n") + "\n")
+    let (quota, algorithm) = (limit.quota, limit.algorithm);
+    let mut text = format!("[tiers.default]\nquota = \"{quota}\"\nalgorithm = \"{algorithm}\"\n");
+    text.extend(limit.refill_every.map(|it| format!("refill_every = \"{}\"\n", period(it))));
+    text.extend(limit.sub_buckets.map(|count| format!("sub_buckets = {count}\n")));
+    Some(text)
 }

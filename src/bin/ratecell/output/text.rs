@@ -84,7 +84,7 @@ fn aligned(table: &Listing, indent: &str) -> String {
     let widths: Vec<usize> = (0..table.columns.len()).map(width).collect();
 
     let line = |row: &Vec<&str>| {
-        let cells = row.iter().zip(table.columns).zip(&widths).map(|((cell, column), &width)| {
+        let cells = row.iter().zip(&table.columns).zip(&widths).map(|((cell, column), &width)| {
             if column.is_number { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
         });
         format!("{indent}{}\n", Vec::from_iter(cells).join("  ").trim_end())

@@ -8,39 +8,18 @@ use crate::input::{Request, Traffic};
 
 pub const CLIENTS_IN_A_GROUP: usize = 1_024;
 
-pub struct Groups {
-    /// Indices of requests: group after group, each in time order.
-    indices: Vec<u32>,
-    /// Where each group starts in `indices`, and where the last ends.
-    bounds: Vec<usize>,
-}
+/// Indices of requests, in time order.
+pub type Group = Vec<u32>;
 
-impl Groups {
-    pub fn new(traffic: &Traffic) -> Self {
-        let group = |request: &Request| request.client as usize / CLIENTS_IN_A_GROUP;
-        let mut bounds = vec![0; traffic.client_count().div_ceil(CLIENTS_IN_A_GROUP) + 1];
-        for request in traffic.requests() {
-            bounds[group(request) + 1] += 1;
-        }
-        for next in 1..bounds.len() {
-            bounds[next] += bounds[next - 1];
-        }
-        let mut free = bounds.clone();
-        let mut indices = vec![0; traffic.requests().len()];
-        for (index, request) in traffic.requests().iter().enumerate() {
-            indices[free[group(request)]] = index as u32;
-            free[group(request)] += 1;
-        }
-        Self { indices, bounds }
+pub fn divide(traffic: &Traffic) -> Vec<Group> {
+    let group = |request: &Request| request.client as usize / CLIENTS_IN_A_GROUP;
+    let mut sizes = vec![0; traffic.client_count().div_ceil(CLIENTS_IN_A_GROUP)];
+    for request in traffic.requests() {
+        sizes[group(request)] += 1;
     }
-
-    /// One group of every client.
-    pub fn single(traffic: &Traffic) -> Self {
-        let count = traffic.requests().len();
-        Self { indices: (0..count as u32).collect(), bounds: vec![0, count] }
+    let mut groups = Vec::from_iter(sizes.into_iter().map(Group::with_capacity));
+    for (index, request) in traffic.requests().iter().enumerate() {
+        groups[group(request)].push(index as u32);
     }
-
-    pub fn iter(&self) -> impl Iterator<Item = &[u32]> {
-        self.bounds.windows(2).map(|bounds| &self.indices[bounds[0]..bounds[1]])
-    }
+    groups
 }

@@ -8,7 +8,7 @@ use ratecell::{Algorithm, Decision, Outcome, Settings};
 
 use super::debts::DebtSpells;
 use super::denials::DenialCounter;
-use super::groups::{CLIENTS_IN_A_GROUP, Groups};
+use super::groups::{self, CLIENTS_IN_A_GROUP, Group};
 use super::window::ExactWindow;
 use super::{Accuracy, Replayed, Replayer, Run, SEED};
 use crate::input::Request;
@@ -32,7 +32,7 @@ pub struct Budget {
 impl Budget {
     pub const UNLIMITED: Self = Self { requests: u64::MAX, clients: u64::MAX };
 
-    pub fn allows(self, requests: u64, clients: u64) -> bool {
+    pub fn allows(self, (requests, clients): (u64, u64)) -> bool {
         requests <= self.requests && clients <= self.clients
     }
 
@@ -94,8 +94,8 @@ impl Replayer<'_> {
         })
     }
 
-    /// The number of requests that `limit` denies, or `None` as soon as it is past `budget`.
-    pub fn denied_within(&self, limit: Settings, budget: Budget) -> Result<Option<u64>> {
+    /// How many requests `limit` denies, and to how many clients. It stops once past `budget`.
+    pub fn count_denials(&self, limit: Settings, budget: Budget) -> Result<(u64, u64)> {
         self.with_growing_table(limit, |capacity| {
             let (mut denied, mut clients) = (0, 0);
             for group in self.groups(limit) {
@@ -105,24 +105,24 @@ impl Replayer<'_> {
                         denied += 1;
                         clients += u64::from(affected.insert(request.client));
                     }
-                    let is_over = !budget.allows(denied, clients);
+                    let is_over = !budget.allows((denied, clients));
                     if is_over { Break(Stop::OverBudget) } else { Continue(()) }
                 })?;
                 match stop {
                     Some(Stop::TableFull) => return Ok(None),
-                    Some(Stop::OverBudget) => return Ok(Some(None)),
+                    Some(Stop::OverBudget) => break,
                     None => {}
                 }
             }
-            Ok(Some(Some(denied)))
+            Ok(Some((denied, clients)))
         })
     }
 
-    fn groups(&self, limit: Settings) -> impl Iterator<Item = &[u32]> {
+    fn groups(&self, limit: Settings) -> &[Group] {
         // Clearing long rings for each group would take far longer than the replay.
         match ring_length(limit) {
-            ..=1_024 => self.groups.get_or_init(|| Groups::new(self.traffic)).iter(),
-            _ => self.single_group().iter(),
+            ..=1_024 => self.groups.get_or_init(|| groups::divide(self.traffic)),
+            _ => std::slice::from_ref(self.everyone()),
         }
     }
 

@@ -17,7 +17,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ratecell::{ManualClock, Settings};
+use ratecell::{Algorithm, ManualClock, Settings};
 
 pub use accuracy::Accuracy;
 pub use breakdown::Slice;
@@ -26,7 +26,8 @@ pub use limit::Budget;
 pub use policy::{LimitCounts, PolicyCounts};
 pub use timeline::Timeline;
 
-use self::groups::Groups;
+use self::groups::Group;
+use crate::args::Common;
 use crate::input::{Request, Traffic};
 use crate::progress::Progress;
 
@@ -37,6 +38,8 @@ const LIMITER_LIFETIME: u64 = 10 * YEAR;
 const BATCH: usize = 1_024;
 /// Fixed, so that even the rare effects of hashing repeat from run to run.
 const SEED: u64 = 0;
+/// As the library groups a policy's clients.
+const POLICY_IPV6_PREFIX: u8 = 64;
 
 /// What one limit or policy did to the traffic.
 pub struct Run {
@@ -88,19 +91,21 @@ pub struct Replayer<'a> {
     top: usize,
     /// Whether the user named the sliding window log, and so accepts what its rings take.
     allows_large_rings: bool,
-    groups: OnceCell<Groups>,
-    single_group: OnceCell<Groups>,
+    ipv6_prefix: u8,
+    groups: OnceCell<Vec<Group>>,
+    everyone: OnceCell<Group>,
 }
 
 impl<'a> Replayer<'a> {
-    pub fn new(traffic: &'a Traffic, top: usize, allows_large_rings: bool) -> Self {
+    pub fn new(traffic: &'a Traffic, flags: &Common) -> Self {
         Self {
             traffic,
             timeline: Timeline::covering(traffic.span()),
-            top,
-            allows_large_rings,
+            top: flags.output.top,
+            allows_large_rings: flags.algorithms.asks_for(Algorithm::SlidingWindowLog),
+            ipv6_prefix: flags.input.ipv6_prefix.unwrap_or(POLICY_IPV6_PREFIX),
             groups: OnceCell::new(),
-            single_group: OnceCell::new(),
+            everyone: OnceCell::new(),
         }
     }
 
@@ -110,12 +115,8 @@ impl<'a> Replayer<'a> {
     }
 
     /// Every request's index, for a replay in which clients affect each other.
-    fn everyone(&self) -> &[u32] {
-        self.single_group().iter().next().unwrap_or_default()
-    }
-
-    fn single_group(&self) -> &Groups {
-        self.single_group.get_or_init(|| Groups::single(self.traffic))
+    fn everyone(&self) -> &Group {
+        self.everyone.get_or_init(|| (0..self.traffic.requests().len() as u32).collect())
     }
 
     /// Hands each of some requests to `step`, with the clock at its time. `indices` is in time

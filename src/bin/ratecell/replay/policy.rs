@@ -55,7 +55,6 @@ impl Replayer<'_> {
         &self,
         file: String,
         config: &PolicyConfig,
-        ipv6_prefix: u8,
         progress: Option<&Progress>,
     ) -> Result<Run> {
         let mut counts = PolicyCounts { file, ..PolicyCounts::default() };
@@ -67,7 +66,7 @@ impl Replayer<'_> {
 
         let build = |clock| Policy::builder(config.clone()).clock(clock).seed(SEED).build();
         let driven = self.drive(everyone, progress, build, |policy, index, request| {
-            let verdict = self.ask(policy, request, ipv6_prefix);
+            let verdict = self.ask(policy, request);
             window.offer(|_| verdict.is_allowed());
             if !verdict.is_allowed() {
                 denials.deny(request, verdict.retry_after());
@@ -98,13 +97,13 @@ impl Replayer<'_> {
         })
     }
 
-    pub(super) fn ask(&self, policy: &Policy, request: &Request, ipv6_prefix: u8) -> Verdict {
+    pub(super) fn ask(&self, policy: &Policy, request: &Request) -> Verdict {
         let (method, path, origin) = self.traffic.route(request);
         let (method, path) = (String::from_utf8_lossy(method), String::from_utf8_lossy(path));
         let named = || policy::Request::new(Client::name(self.traffic.client_name(request.client)));
         let mut question = match origin {
-            Origin::Key(address) => policy::Request::new(Client::grouped(address, 32, ipv6_prefix)),
-            Origin::BesideName(address) => named().address(address),
+            Origin::Key(ip) => policy::Request::new(Client::grouped(ip, 32, self.ipv6_prefix)),
+            Origin::BesideName(ip) => named().address(ip),
             Origin::Unknown => named(),
         };
         if !path.is_empty() {

@@ -23,7 +23,7 @@ impl Senders {
     }
 
     pub fn is_within(&self, budget: Budget) -> bool {
-        budget.allows(self.requests, self.clients.len() as u64)
+        budget.allows((self.requests, self.clients.len() as u64))
     }
 }
 
@@ -43,12 +43,7 @@ pub struct Trial {
 
 impl Replayer<'_> {
     /// The limits named in `in_shadow` are put there, so that each is charged as if it were alone.
-    pub fn try_policy(
-        &self,
-        config: &PolicyConfig,
-        in_shadow: &[&str],
-        ipv6_prefix: u8,
-    ) -> Result<Trial> {
+    pub fn try_policy(&self, config: &PolicyConfig, in_shadow: &[&str]) -> Result<Trial> {
         let build = |clock| {
             let policy = Policy::builder(config.clone()).clock(clock).seed(SEED).build()?;
             in_shadow.iter().try_for_each(|name| policy.set_mode(name, Mode::Shadow))?;
@@ -56,7 +51,7 @@ impl Replayer<'_> {
         };
         let mut trial = Trial::default();
         self.drive(self.everyone(), None, build, |policy, _, request| {
-            let verdict = self.ask(policy, request, ipv6_prefix);
+            let verdict = self.ask(policy, request);
             if matches!(verdict.status(), Status::Limited | Status::Banned) {
                 trial.denied.add(request.client);
             }

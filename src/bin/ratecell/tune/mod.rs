@@ -80,12 +80,12 @@ impl Search<'_> {
 }
 
 /// `text` is a valid policy.
-pub fn tune(replayer: &Replayer<'_>, goal: Goal, text: String, ipv6_prefix: u8) -> Result<Tuning> {
+pub fn tune(replayer: &Replayer<'_>, goal: Goal, text: String) -> Result<Tuning> {
     let file = PolicyFile::new(text)?;
     let progress = Progress::counting("Searching", "replays");
     let replay = |text: &str, in_shadow: &[&str]| {
         progress.advance(1);
-        replayer.try_policy(&PolicyConfig::from_toml(text)?, in_shadow, ipv6_prefix)
+        replayer.try_policy(&PolicyConfig::from_toml(text)?, in_shadow)
     };
     let as_written = replay(&file.with([]), &[])?.limits;
     let used =

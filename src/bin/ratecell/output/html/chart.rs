@@ -46,14 +46,14 @@ const SIZES: [Size; 2] = [
 pub fn over_time(timeline: &Timeline, all: &[Series<'_>]) -> Result<Html> {
     let mut parts = Vec::new();
     for size in &SIZES {
-        parts.push(element(&format!("div class={}", size.class), draw(timeline, all, size)?));
+        parts.push(element(&format!("div class={}", size.class), [draw(timeline, all, size)?]));
     }
     let key = |series: &Series<'_>| {
         let RGBColor(red, green, blue) = series.colour;
-        element(&format!("li style='border-color:rgb({red},{green},{blue})'"), text(&series.name))
+        text(&format!("li style='border-color:rgb({red},{green},{blue})'"), &series.name)
     };
-    parts.push(element("ul class=key", all.iter().map(key).collect()));
-    Ok(element("figure", parts.into_iter().collect()))
+    parts.push(element("ul class=key", all.iter().map(key)));
+    Ok(element("figure", parts))
 }
 
 fn draw(timeline: &Timeline, all: &[Series<'_>], size: &Size) -> Result<Html> {

@@ -11,59 +11,44 @@ impl Html {
     }
 }
 
-impl FromIterator<Html> for Html {
-    fn from_iter<I: IntoIterator<Item = Html>>(parts: I) -> Self {
-        Self(parts.into_iter().map(|part| part.0).collect())
-    }
-}
-
-pub fn text(text: impl AsRef<str>) -> Html {
+fn escaped(text: &str) -> String {
     let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    Html(
-        entities
-            .iter()
-            .fold(text.as_ref().to_owned(), |text, (sign, entity)| text.replace(*sign, entity)),
-    )
+    entities.iter().fold(text.to_owned(), |text, (sign, entity)| text.replace(*sign, entity))
 }
 
 /// `tag` is a name and perhaps attributes, and never holds a user's text.
-pub fn element(tag: &str, content: Html) -> Html {
+pub fn element(tag: &str, children: impl IntoIterator<Item = Html>) -> Html {
     let name = tag.split(' ').next().unwrap_or(tag);
-    Html(format!("<{tag}>{}</{name}>\n", content.0))
+    let content = String::from_iter(children.into_iter().map(|child| child.0));
+    Html(format!("<{tag}>{content}</{name}>\n"))
 }
 
-pub fn table(table: &Listing) -> Html {
+/// An [`element`] that holds only text.
+pub fn text(tag: &str, content: impl AsRef<str>) -> Html {
+    element(tag, [Html(escaped(content.as_ref()))])
+}
+
+pub fn table(Listing { columns, rows }: &Listing) -> Html {
     let cell = |tag: &str, column: &Column, content: &str| {
-        element(
-            &format!("{tag} class={}", if column.is_number { "number" } else { "words" }),
-            text(content),
-        )
+        let class = if column.is_number { "number" } else { "words" };
+        text(&format!("{tag} class={class}"), content)
     };
-    let heading =
-        table.columns.iter().map(|column| cell("th", column, column.heading.join(" ").trim()));
+    let heading = columns.iter().map(|column| cell("th", column, column.heading.join(" ").trim()));
     let row = |row: &Vec<String>| {
-        element(
-            "tr",
-            table
-                .columns
-                .iter()
-                .zip(row)
-                .map(|(column, content)| cell("td", column, content))
-                .collect(),
-        )
+        element("tr", columns.iter().zip(row).map(|(column, content)| cell("td", column, content)))
     };
-    let rows = [element("tr", heading.collect())].into_iter().chain(table.rows.iter().map(row));
-    element("div class=scroll", element("table", rows.collect()))
+    let rows = [element("tr", heading)].into_iter().chain(rows.iter().map(row));
+    element("div class=scroll", [element("table", rows)])
 }
 
-pub fn page(title: &str, body: Html) -> String {
+pub fn page(title: &str, body: Vec<Html>) -> String {
     format!(
         "<!doctype html>\n<html lang=en>\n<head>\n<meta charset=utf-8>\n\
          <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <meta name=viewport content='width=device-width, initial-scale=1'>\n\
          <title>{}</title>\n<style>\n{}</style>\n</head>\n<body>\n{}</body>\n</html>\n",
-        text(title).0,
+        escaped(title),
         include_str!("style.css"),
-        body.0
+        String::from_iter(body.into_iter().map(|part| part.0))
     )
 }

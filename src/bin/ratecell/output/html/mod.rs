@@ -41,10 +41,10 @@ pub fn check_destination(path: &Path) -> Result<()> {
 pub fn render(report: &Report<'_>, replayer: &Replayer<'_>) -> Result<String> {
     let files: Vec<&str> = report.logs.sources.iter().map(|source| &*source.name).collect();
     let mut body = vec![
-        element("h1", text("Whom would the limit hit?")),
-        element("p", text(report.summary())),
-        element("p class=quiet", text(files.join(", "))),
-        element("p class=quiet", text(report.formats().join(". "))),
+        text("h1", "Whom would the limit hit?"),
+        text("p", report.summary()),
+        text("p class=quiet", files.join(", ")),
+        text("p class=quiet", report.formats().join(". ")),
         results(report),
         over_time(report, replayer)?,
     ];
@@ -56,16 +56,16 @@ pub fn render(report: &Report<'_>, replayer: &Replayer<'_>) -> Result<String> {
             sweep::render(replayer, quota, &progress),
         ));
     }
-    body.push(lists("The most-throttled clients", &tables::clients(&report.runs)));
-    body.push(lists(
+    body.extend(lists("The most-throttled clients", &tables::clients(&report.runs)));
+    body.extend(lists(
         "The most denied paths, agents and statuses",
         &tables::breakdowns(&report.runs),
     ));
-    Ok(markup::page("ratecell report", body.into_iter().collect()))
+    Ok(markup::page("ratecell report", body))
 }
 
 fn section(title: &str, parts: impl IntoIterator<Item = Html>) -> Html {
-    element("section", [element("h2", text(title))].into_iter().chain(parts).collect())
+    element("section", [text("h2", title)].into_iter().chain(parts))
 }
 
 /// The quota that the comparisons turn on. For a policy it is that of the busiest limit. Only a
@@ -82,24 +82,20 @@ fn base_quota(run: &Run) -> Option<Quota> {
 }
 
 fn results(report: &Report<'_>) -> Html {
-    let legend = LEGEND.map(|(term, meaning)| element("li", text(format!("{term}: {meaning}."))));
-    let mut parts = vec![
-        table(&tables::results(report, &report.runs)),
-        element("ul class=quiet", legend.into_iter().collect()),
-    ];
-    parts.extend(
-        report.runs.iter().flat_map(tables::remarks).map(|remark| element("p", text(remark))),
-    );
+    let legend = LEGEND.map(|(term, meaning)| text("li", format!("{term}: {meaning}.")));
+    let mut parts =
+        vec![table(&tables::results(report, &report.runs)), element("ul class=quiet", legend)];
+    parts.extend(report.runs.iter().flat_map(tables::remarks).map(|remark| text("p", remark)));
     for run in &report.runs {
         if let Replayed::Policy(policy) = &run.replayed {
-            parts.push(element("h3", text(format!("Limits of {}", policy.file))));
+            parts.push(text("h3", format!("Limits of {}", policy.file)));
             parts.push(table(&tables::limits(policy)));
         }
     }
     let Some(goal) = report.goal else { return section("Results", parts) };
-    parts.extend(report.explanations().into_iter().map(|line| element("p", text(line))));
+    parts.extend(report.explanations().into_iter().map(|line| text("p", line)));
     // A tuned file is not shown, since it may list API keys.
-    parts.extend(tables::as_policy(report.featured()).map(|policy| element("pre", text(policy))));
+    parts.extend(tables::as_policy(report.featured()).map(|policy| text("pre", policy)));
     section(&format!("The tightest quotas that {goal}"), parts)
 }
 
@@ -124,9 +120,9 @@ fn over_time(report: &Report<'_>, replayer: &Replayer<'_>) -> Result<Html> {
     Ok(section(
         "Traffic and denials over time (UTC)",
         [
-            element("h3", text(format!("Requests in each {step}"))),
+            text("h3", format!("Requests in each {step}")),
             chart::over_time(timeline, &all)?,
-            element("h3", text(format!("Denials in each {step}"))),
+            text("h3", format!("Denials in each {step}")),
             chart::over_time(timeline, &denials)?,
         ],
     ))
@@ -148,9 +144,7 @@ fn algorithms(
             Some(run) => known.push(run),
             None => match replayer.measure(limit, None) {
                 Ok(run) => fresh.push(run),
-                Err(cause) => {
-                    failures.push(element("p class=quiet", text(format!("Left out {cause:#}"))))
-                }
+                Err(cause) => failures.push(text("p class=quiet", format!("Left out {cause:#}"))),
             },
         }
         progress.advance(1);
@@ -166,12 +160,12 @@ fn algorithms(
         let label = format!("{} denied ({})", number(denied), percent(denied, report.requests()));
         let width = 100.0 * denied as f64 / most as f64;
         [
-            element("span", text(run.algorithm())),
-            element(&format!("span class=bar style='width:{width:.1}%'"), text("")),
-            element("span", text(label)),
+            text("span", run.algorithm()),
+            text(&format!("span class=bar style='width:{width:.1}%'"), ""),
+            text("span", label),
         ]
     };
-    let bars = element("div class=bars", runs.iter().flat_map(bar).collect());
+    let bars = element("div class=bars", runs.iter().flat_map(bar));
     // If every algorithm was asked for, the results above have the figures already.
     let figures = (!fresh.is_empty()).then(|| table(&tables::results(report, runs)));
     section(
@@ -180,13 +174,7 @@ fn algorithms(
     )
 }
 
-fn lists(title: &str, tables: &[(String, Listing)]) -> Html {
-    let list = |(title, list): &(String, _)| {
-        element("div", [element("h3", text(title)), table(list)].into_iter().collect())
-    };
-    let lists: Vec<Html> = tables.iter().map(list).collect();
-    if lists.is_empty() {
-        return text("");
-    }
-    section(title, [element("div class=lists", lists.into_iter().collect())])
+fn lists(title: &str, tables: &[(String, Listing)]) -> Option<Html> {
+    let lists = tables.iter().map(|(title, list)| element("div", [text("h3", title), table(list)]));
+    (!tables.is_empty()).then(|| section(title, [element("div class=lists", lists)]))
 }

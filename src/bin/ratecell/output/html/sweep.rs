@@ -16,10 +16,10 @@ pub fn render(replayer: &Replayer<'_>, base: Quota, progress: &Progress) -> [Htm
     let bursts = around(base.burst_size());
     let cell = |quota: Quota| {
         let denied =
-            replayer.denied_within(Settings::new(quota, Algorithm::Gcra), Budget::UNLIMITED);
+            replayer.count_denials(Settings::new(quota, Algorithm::Gcra), Budget::UNLIMITED);
         progress.advance(1);
         // A multiple of a quota may be more than a limiter holds.
-        let Ok(Some(denied)) = denied else { return element("td", text("-")) };
+        let Ok((denied, _)) = denied else { return text("td", "-") };
         // The root keeps small shares, where the choice is made, apart from zero.
         let shade = 0.8 * (denied as f64 / requests as f64).sqrt();
         let class = if quota == base { " class=chosen" } else { "" };
@@ -27,27 +27,20 @@ pub fn render(replayer: &Replayer<'_>, base: Quota, progress: &Progress) -> [Htm
             "td{class} title='{} denied' style='background:rgba(213,94,0,{shade:.2})'",
             number(denied)
         );
-        element(&tag, text(percent(denied, requests)))
+        text(&tag, percent(denied, requests))
     };
     let row = |count: u64| {
         let rate = Quota::new(count, base.period());
         let cells = bursts.iter().map(|&burst| cell(rate.burst(burst)));
-        element("tr", [element("th", text(rate.to_string()))].into_iter().chain(cells).collect())
+        element("tr", [text("th", rate.to_string())].into_iter().chain(cells))
     };
-    let headings =
-        bursts.iter().map(|&burst| element("th", text(format!("burst {}", number(burst)))));
-    let heading =
-        element("tr", [element("th", text("Rate"))].into_iter().chain(headings).collect());
+    let headings = bursts.iter().map(|&burst| text("th", format!("burst {}", number(burst))));
+    let heading = element("tr", [text("th", "Rate")].into_iter().chain(headings));
     let rows = [heading].into_iter().chain(around(base.count()).into_iter().map(row));
-    [
-        element(
-            "p",
-            text(format!(
-                "The share of requests that GCRA or a token bucket denies. The outlined cell is {base}."
-            )),
-        ),
-        element("div class=scroll", element("table class=grid", rows.collect())),
-    ]
+    let caption = format!(
+        "The share of requests that GCRA or a token bucket denies. The outlined cell is {base}."
+    );
+    [text("p", caption), element("div class=scroll", [element("table class=grid", rows)])]
 }
 
 fn around(value: u64) -> Vec<u64> {
