@@ -25,6 +25,7 @@ PROTOCOLS = [
     "adjust/inherit.rs",
     "adjust/refund.rs",
     "clock/spans.rs",
+    "engine/batch.rs",
     "engine/check.rs",
     "engine/crashes.rs",
     "engine/full.rs",

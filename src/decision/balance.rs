@@ -106,6 +106,7 @@ impl Balance {
         }
     }
 
+    #[inline]
     pub(crate) fn reset_after(&self) -> Ticks {
         match self {
             Self::Known(Known { reset_after, .. }) | Self::Summarised { reset_after, .. } => {

@@ -26,8 +26,7 @@ impl<'a, H: Host> Engine<'a, H> {
     #[inline(always)]
     pub(crate) fn check(self, tag: u64, cost: u64, mut early: Option<Ticks>) -> Decision {
         let (region, cached) = (self.0.region(), self.0.cached_rule());
-        let at_home = region.table.likely_at_home(tag);
-        if let Some(found) = at_home {
+        if let Some(found) = region.table.likely_at_home(tag) {
             // After the cell: the cached rule is right for a word only if no change came before it.
             let changes = region.header.rules.changes();
             let early = &mut early;
@@ -51,7 +50,10 @@ impl<'a, H: Host> Engine<'a, H> {
         }
         unlikely();
         let by_call = with_meter!(&cached.rule, |meter| {
-            self.usual_path_by_call(meter, tag, cost, early, at_home.is_some())
+            match meter.can_hold(cost) {
+                true => self.usual_path_by_call(meter, tag, cost, early),
+                false => self.cold_path(tag, cost, early),
+            }
         });
         by_call.rebuilt(cost)
     }
@@ -81,7 +83,7 @@ impl<'a, H: Host> Engine<'a, H> {
         self.try_once(&simplified(meter), cost, found, (word, now), early.take().is_none())
     }
 
-    /// The same attempt for an algorithm that is too long to inline.
+    /// The same attempt by a call: for a key away from home, or an algorithm too long to inline.
     #[inline(never)]
     fn long_usual_path(
         self,
@@ -109,36 +111,34 @@ impl<'a, H: Host> Engine<'a, H> {
         meter: &impl Meter,
         tag: u64,
         cost: u64,
-        mut early: Option<Ticks>,
-        may_be_at_home: bool,
+        early: Option<Ticks>,
     ) -> Decision {
-        let (table, epoch) = (&self.0.region().table, self.0.cached_rule().epoch);
-        if !meter.can_hold(cost) {
+        let table = &self.0.region().table;
+        if !self.may_take_usual_path() {
             return self.cold_path(tag, cost, early);
         }
-        let found = match may_be_at_home.then(|| table.likely_at_home(tag)).flatten() {
-            Some(found) if found.seen.is_live() => found,
-            _ if !self.may_take_usual_path() => return self.cold_path(tag, cost, early),
-            _ => match table.find_or_claim(tag, self) {
-                Some(Lookup::Live(found)) => found,
-                Some(Lookup::New(found, now)) if self.no_absent_key_owes(now) => {
-                    early = Some(now);
-                    found
+        match table.find_or_claim(tag, self) {
+            Some(Lookup::Live(Found { slot, seen, .. })) => {
+                if seen.epoch() == self.0.cached_rule().epoch && self.may_take_usual_path() {
+                    return self.long_usual_path(meter, tag, cost, early, (slot, seen));
                 }
-                Some(Lookup::Full(wait)) if !table.reclaim_window(tag, self) => {
-                    let decision = self.check_without_slot(NoSlot::Full(wait), tag, cost);
-                    return decision.unwrap_or_else(|| self.cold_path(tag, cost, None));
+            }
+            Some(Lookup::New(found, now)) => {
+                if self.no_absent_key_owes(now)
+                    && self.may_take_usual_path()
+                    && let Some(decision) = self.try_once(meter, cost, found, (0, now), false)
+                {
+                    return decision;
                 }
-                _ => return self.cold_path(tag, cost, None),
-            },
-        };
-        if let Some(word) = if found.seen.is_live() { found.seen.word_in(epoch) } else { Some(0) }
-            && self.may_take_usual_path()
-            && !meter.is_unfinished(word)
-            && let now = early.unwrap_or_else(|| self.0.loose_now())
-            && let Some(decision) = self.try_once(meter, cost, found, (word, now), early.is_none())
-        {
-            return decision;
+            }
+            Some(Lookup::Full(wait)) => {
+                if !table.reclaim_window(tag, self)
+                    && let Some(decision) = self.check_without_slot(NoSlot::Full(wait), tag, cost)
+                {
+                    return decision;
+                }
+            }
+            None => {}
         }
         self.cold_path(tag, cost, None)
     }
@@ -157,9 +157,8 @@ impl<'a, H: Host> Engine<'a, H> {
         let (state, epoch) = (State { word, ring, now }, self.0.cached_rule().epoch);
         if let Some((next, balance)) = meter.charge(state, cost) {
             let snapshot = Snapshot { slot, cell, seen, epoch, state, timing: Timing::Early };
-            if snapshot.commit(meter, next, || ()).is_some() {
-                let delay = meter.delay(state);
-                return Some(Decision::new(Outcome::Allowed, cost, balance).with_delay(delay));
+            if let Some(decision) = snapshot.admit_with(meter, cost, next, || balance) {
+                return Some(decision);
             }
             stand_back();
         } else if may_deny && meter.denies_despite_clock_slack(state, cost) {

@@ -82,6 +82,8 @@ pub(crate) struct CachedRule {
     usual_until: u64,
     /// The same, or zero if `whole_bucket` is only a stand-in. One test thus settles all three.
     whole_bucket_until: u64,
+    /// Whether each word is the time at which its slot is free.
+    words_are_times: bool,
 }
 
 impl CachedRule {
@@ -100,7 +102,16 @@ impl CachedRule {
             Rule::Bucket(bucket) if bucket.rate.is_in_whole_ticks() => (bucket, usual_until),
             _ => (Bucket::default(), 0),
         };
-        Self { rule, whole_bucket, epoch, outdated_at, usual_until, whole_bucket_until }
+        let words_are_times = matches!(rule, Rule::Bucket(Bucket { can_be_lowered: false, .. }));
+        Self {
+            rule,
+            whole_bucket,
+            epoch,
+            outdated_at,
+            usual_until,
+            whole_bucket_until,
+            words_are_times,
+        }
     }
 
     pub(crate) fn is_plan(&self) -> bool {

@@ -5,7 +5,7 @@
 //! So a bank is only rewritten when no cell names it. A reader that finds one being rewritten holds
 //! an outdated cell, and reads the cell again instead of waiting.
 
-use super::algorithm::{Bucket, Rule, Terms};
+use super::algorithm::{Rule, Terms};
 use super::table::{AtomicCell, Cell, Epoch, Expiry, Slot};
 use super::{Engine, Host};
 use crate::Quota;
@@ -267,6 +267,6 @@ impl<H: Host> Expiry for Engine<'_, H> {
 
     #[inline(always)]
     fn words_are_times(self) -> bool {
-        matches!(self.0.cached_rule().rule, Rule::Bucket(Bucket { can_be_lowered: false, .. }))
+        self.0.cached_rule().words_are_times
     }
 }

@@ -5,6 +5,7 @@
 use super::algorithm::{Charged, Meter, Rule, State};
 use super::table::{AtomicCell, Cell, Epoch, Slot};
 use super::{Engine, Host};
+use crate::decision::Balance;
 use crate::{Decision, Outcome};
 
 /// How the time relates to the read of the cell. An early time may admit, since that is only
@@ -36,8 +37,7 @@ impl Snapshot<'_> {
         let Some((next, balance)) = self.try_charge(meter, cost)? else {
             return self.deny(meter, cost);
         };
-        self.commit(meter, next, || ())?;
-        Some(Decision::new(Outcome::Allowed, cost, balance).with_delay(meter.delay(self.state)))
+        self.admit_with(meter, cost, next, || balance)
     }
 
     pub(crate) fn peek(&self, meter: &impl Meter, cost: u64) -> Option<Decision> {
@@ -60,8 +60,23 @@ impl Snapshot<'_> {
     #[inline(always)]
     pub(crate) fn admit(&self, meter: &impl Meter, cost: u64, next: u64) -> Option<Decision> {
         // Read before the swap, which then vouches for the ring.
-        let balance =
-            self.commit(meter, next, || meter.balance(State { word: next, ..self.state }, 0))?;
+        self.admit_with(meter, cost, next, || meter.balance(State { word: next, ..self.state }, 0))
+    }
+
+    #[inline(always)]
+    pub(super) fn admit_with(
+        &self,
+        meter: &impl Meter,
+        cost: u64,
+        next: u64,
+        balance: impl FnOnce() -> Balance,
+    ) -> Option<Decision> {
+        let balance = self.commit(meter, next, balance)?;
+        if meter.is_unfinished(next) {
+            let finished = meter.finish(State { word: next, ..self.state }, &balance);
+            // If this fails, another thread has finished the word and moved on.
+            self.cell.replace(Cell::live(self.epoch, next), Cell::live(self.epoch, finished));
+        }
         Some(Decision::new(Outcome::Allowed, cost, balance).with_delay(meter.delay(self.state)))
     }
 
@@ -89,17 +104,9 @@ impl Snapshot<'_> {
         if meter.is_unfinished(self.state.word) && self.cell.load() != self.seen {
             return None;
         }
-        let prepared = meter.prepare(self.state, next);
-        let (result, stored) = (read(), Cell::live(self.epoch, next));
-        if !self.cell.replace(self.seen, stored) {
-            return None;
-        }
-        if meter.is_unfinished(next) {
-            let finished = meter.finish(next, self.state.ring, prepared);
-            // If this fails, another thread has finished the word and moved on.
-            self.cell.replace(stored, Cell::live(self.epoch, finished));
-        }
-        Some(result)
+        meter.prepare(self.state, next);
+        let result = read();
+        self.cell.replace(self.seen, Cell::live(self.epoch, next)).then_some(result)
     }
 
     /// Ends an attempt that charges nothing. The rule and the ring were read after the cell, so

@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 
+use crate::hint::unlikely;
 use crate::sync::{AtomicU64, Ordering, SerialNumbers};
 
 const BLOCK: u64 = 1 << 10;
 
 thread_local! {
     /// The region that this thread drew from last, and its next ticket there.
-    static IN_HAND: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
+    static IN_HAND: (Cell<u64>, Cell<u64>) = const { (Cell::new(0), Cell::new(0)) };
 }
 
 pub(crate) struct Tickets {
@@ -25,17 +26,19 @@ impl Tickets {
     /// For the child of a `fork`, whose parent has the same ones.
     #[cfg(all(feature = "file", target_os = "linux"))]
     pub(super) fn drop_those_in_hand() {
-        IN_HAND.set((0, 0));
+        IN_HAND.with(|(region, _)| region.set(0));
     }
 
     #[inline]
     pub(crate) fn draw(&self, counter: &AtomicU64) -> u64 {
-        let (region, mut ticket) = IN_HAND.get();
-        if region != self.region || ticket.is_multiple_of(BLOCK) {
-            // Relaxed: only uniqueness matters.
-            ticket = counter.fetch_add(BLOCK, Ordering::Relaxed);
-        }
-        IN_HAND.set((self.region, ticket.wrapping_add(1)));
-        ticket
+        IN_HAND.with(|(region, next)| {
+            if region.get() != self.region || next.get().is_multiple_of(BLOCK) {
+                unlikely();
+                region.set(self.region);
+                // Relaxed: only uniqueness matters.
+                next.set(counter.fetch_add(BLOCK, Ordering::Relaxed));
+            }
+            next.replace(next.get().wrapping_add(1))
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Many keys in one call, and one reading of the clock for many calls.
 
-use ratecell::Algorithm;
+use ratecell::{Algorithm, Limiter, Quota};
 
 use crate::support::*;
 
@@ -32,6 +32,24 @@ fn a_key_repeated_in_a_batch_has_one_budget() {
         assert_eq!(allowed, [true, true, true, false, true, false], "{kind:?}");
         assert!(!rig.check("a").is_allowed());
     }
+}
+
+/// Only a clock that cannot step back lets denials share a reading.
+#[test]
+fn denials_on_the_system_clock_follow_each_charge_and_reset_in_the_batch() {
+    let limiter = Limiter::builder(Quota::per_day(2), 1_000).adjustable().build().unwrap();
+    let (control, mut spent) = (limiter.control().unwrap(), [0; 23]);
+    let keys: Vec<usize> = (0..500).map(|n| n * n % 23).collect();
+    limiter.check_batch(&keys, |index, decision| {
+        let key = keys[index];
+        assert_eq!(decision.is_allowed(), spent[key] < 2, "request {index}");
+        spent[key] += 1;
+        if index % 7 == 0 {
+            let next = keys[(index + 3) % keys.len()];
+            control.reset(next);
+            spent[next] = 0;
+        }
+    });
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Races on a table of three slots. `model` says what each is checked for.
 
 mod backlog;
+mod batches;
 mod blocks;
 mod changes;
 mod crashes;

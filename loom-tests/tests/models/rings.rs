@@ -3,7 +3,7 @@
 use ratecell::Outcome::Allowed;
 
 use crate::model::Answer::Decided;
-use crate::model::{History, Model};
+use crate::model::{History, Model, Step};
 use crate::world::{World, log, sub_buckets};
 
 #[test]
@@ -45,18 +45,22 @@ fn a_hinted_log_with_a_stopped_writer() {
         .check();
 }
 
+/// The late write meets the next key's newest entry, and then its oldest.
 #[test]
 fn a_stopped_log_writer_spares_the_next_key() {
-    Model::new(|| World::adjustable_with("2/2s", log).after(|w| w.check("ann")))
-        .thread(&[|w| w.check("ann")])
-        .thread(&[|w| w.advance(3), |w| w.check_n("bob", 2)])
-        .afterwards(&[
-            |w| w.peek("ann"),
-            |w| w.peek("bob"),
-            |w| w.peek_n("bob", 2),
-            World::slots_taken,
-        ])
-        .check();
+    let set_ups: [Step; 2] = [|w| w.check("ann"), |w| [w.check_n("ann", 2), w.advance(2)][0]];
+    for set_up in set_ups {
+        Model::new(move || World::adjustable_with("2/2s", log).after(set_up))
+            .thread(&[|w| w.check("ann")])
+            .thread(&[|w| w.advance(3), |w| w.check_n("bob", 2)])
+            .afterwards(&[
+                |w| w.peek("ann"),
+                |w| w.peek("bob"),
+                |w| w.peek_n("bob", 2),
+                World::slots_taken,
+            ])
+            .check();
+    }
 }
 
 #[test]

@@ -126,6 +126,13 @@ impl World {
         self.limiter.check_at(key, 1, self.start).into()
     }
 
+    /// Answers for the last request.
+    pub fn check_batch(&self, requests: &[(&str, u64)]) -> Answer {
+        let mut last = Answer::Done;
+        self.limiter.check_batch_n(requests.iter().copied(), |_, decision| last = decision.into());
+        last
+    }
+
     pub fn peek(&self, key: &str) -> Answer {
         self.peek_n(key, 1)
     }

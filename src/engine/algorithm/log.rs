@@ -81,6 +81,11 @@ impl Log {
     }
 
     #[inline(always)]
+    fn wrapped(&self, position: u64) -> u64 {
+        position.min(position.wrapping_sub(self.length))
+    }
+
+    #[inline(always)]
     fn latest_expiry(&self, head: Head) -> Ticks {
         head.time + self.last_tick_of_grain + self.period
     }
@@ -119,7 +124,7 @@ impl Log {
     #[inline(always)]
     fn in_use(&self, head: Head, state: State<'_>) -> (u64, Ticks) {
         // Within a burst, nothing expires between two charges.
-        if (1..self.limit).contains(&head.hint)
+        if head.hint.wrapping_sub(1) < self.limit - 1
             && let oldest = self.expiry(head, state, head.hint)
             && oldest > state.now
             && self.expiry(head, state, head.hint + 1) <= state.now
@@ -193,20 +198,23 @@ impl Meter for Log {
     #[inline(always)]
     fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
         let head = self.unpack(state.word);
-        if self.expiry(head, state, self.limit - cost + 1) > state.now {
+        // One entry settles most denials.
+        if head.hint + cost > self.limit
+            && self.expiry(head, state, self.limit - cost + 1) > state.now
+        {
             return None;
         }
         // The ring is written in order, so its next cache line is the one that has gone cold.
-        state.ring.prefetch(self.index_of(head, self.length.saturating_sub(ENTRIES_IN_A_LINE)));
+        state.ring.prefetch(self.wrapped(head.position + ENTRIES_IN_A_LINE) as usize);
         let (used, oldest) = self.in_use(head, state);
-        let position = head.position + cost;
-        let position = if position < self.length { position } else { position - self.length };
+        let remaining = self.limit.checked_sub(used + cost)?;
+        let position = self.wrapped(head.position + cost);
         let time = state.now.max(head.time);
         let word = self.pack(Head { time, hint: used + cost, position, unwritten: cost });
         let newest = self.expiry_of_next(head, state);
         let known = Known {
             limit: self.limit,
-            remaining: self.limit.saturating_sub(used + cost),
+            remaining,
             overdraft: 0,
             retry_after: 0,
             next_unit_after: if used > 0 { oldest } else { newest } - state.now,
@@ -263,17 +271,17 @@ impl Meter for Log {
     }
 
     #[inline(always)]
-    fn prepare(&self, state: State<'_>, _: u64) -> u64 {
+    fn prepare(&self, state: State<'_>, _: u64) {
         let head = self.unpack(state.word);
         if head.unwritten > 0 {
             self.write(head, state.ring, self.expiry_of_unwritten(head, state));
         }
-        self.expiry_of_next(head, state)
     }
 
     #[inline(always)]
-    fn finish(&self, word: u64, ring: Ring<'_>, expiry: Ticks) -> u64 {
-        self.write(self.unpack(word), ring, expiry);
+    fn finish(&self, State { word, ring, now }: State<'_>, balance: &Balance) -> u64 {
+        // The budget is whole again when these, its newest units, expire.
+        self.write(self.unpack(word), ring, now + balance.reset_after());
         word & !self.field_mask
     }
 }

@@ -83,16 +83,14 @@ pub(crate) trait Meter: Sized {
         false
     }
 
-    /// Brings the ring up to date before `next` replaces the word. The result goes to `finish`.
+    /// Brings the ring up to date before `next` replaces the word.
     #[inline(always)]
-    fn prepare(&self, _: State<'_>, _next: u64) -> u64 {
-        0
-    }
+    fn prepare(&self, _: State<'_>, _next: u64) {}
 
     /// Completes the ring for an unfinished word just stored, and returns the finished word.
     #[inline(always)]
-    fn finish(&self, word: u64, _: Ring<'_>, _prepared: u64) -> u64 {
-        word
+    fn finish(&self, state: State<'_>, _: &Balance) -> u64 {
+        state.word
     }
 }
 

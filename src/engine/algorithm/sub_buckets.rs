@@ -209,12 +209,11 @@ impl Meter for SubBuckets {
     }
 
     #[inline(always)]
-    fn prepare(&self, state: State<'_>, next: u64) -> u64 {
+    fn prepare(&self, state: State<'_>, next: u64) {
         let (last, next) = (self.unpack(state.word), self.unpack(next));
         if next.depth > 0 && next.number != last.number {
             state.ring.raise(last.number as usize & (self.ring_words() - 1), state.word);
         }
-        0
     }
 }
 

@@ -7,7 +7,7 @@
 //! Such a slot matters only to a key that finds no other, so that is who looks for them. It looks
 //! once in a check, or two keys could cancel each other for ever.
 
-use super::{Cell, Expiry, Slot, Table};
+use super::{Cell, Expiry, Places, Slot, Table};
 
 impl Table<'_> {
     /// Whether it has made room in the key's window.
@@ -15,10 +15,7 @@ impl Table<'_> {
     pub(crate) fn reclaim_window(&self, tag: u64, expiry: impl Expiry) -> bool {
         #[inline(never)]
         fn reclaim(table: &Table<'_>, tag: u64, expiry: impl Expiry) -> bool {
-            table
-                .window(tag)
-                .find_map(|slot, _, _| table.reclaim(slot, expiry).then_some(()))
-                .is_some()
+            table.window(tag).slots(Places::ALL).any(|(slot, _)| table.reclaim(slot, expiry))
         }
         expiry.seat() != 0 && reclaim(self, tag, expiry)
     }

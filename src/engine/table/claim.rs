@@ -24,11 +24,11 @@
 //! time at which the old word would be idle. A slot is not free until its mark has passed.
 
 use core::array;
-use core::hint::select_unpredictable;
 
-use super::{Cell, Found, LANES, Line, Slot, Table, Window};
+use super::geometry::GROUP_LINES;
+use super::{Cell, Found, Group, LANES, Line, Places, Slot, Table, Window};
 use crate::sync::{Ordering, fence};
-use crate::time::{END_OF_LIFE, Ticks};
+use crate::time::{END_OF_LIFE, MAX_WORD, Ticks, WORD_BITS};
 
 /// What the table needs to know about words and time.
 pub(crate) trait Expiry: Copy {
@@ -57,33 +57,35 @@ pub(crate) enum Lookup<'a> {
     Full(Ticks),
 }
 
-/// When each slot of a run of lines is free. It is only advice: the chosen slot is read again.
-#[derive(Clone, Copy)]
-struct Survey<const LINES: usize> {
-    first_line: usize,
-    free_times: [[Ticks; LANES]; LINES],
-}
+/// The time from which a slot is free, above its lane, so that one minimum finds both. It is only
+/// advice: the chosen slot is read again.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Vacancy(u64);
 
-impl<const LINES: usize> Survey<LINES> {
-    #[inline(always)]
-    fn free_at(&self) -> Ticks {
-        self.free_times.as_flattened().iter().fold(Ticks::MAX, |soonest, &it| soonest.min(it))
-    }
+impl Vacancy {
+    const LANE_BITS: u32 = u64::BITS - WORD_BITS;
 
     #[inline(always)]
-    fn free_slots(&self, now: Ticks) -> usize {
-        self.free_times.as_flattened().iter().filter(|&&time| time <= now).count()
+    fn new(free_at: Ticks, lane: usize) -> Self {
+        const { assert!(LANES <= 1 << Self::LANE_BITS) };
+        Self(free_at.min(MAX_WORD) << Self::LANE_BITS | lane as u64)
     }
 
-    /// The one that has been free longest, which spares keys that come back soon, and seldom moves
+    /// The slot that has been free longest, which spares keys that come back soon, and seldom moves
     /// the horizon.
     #[inline(always)]
-    fn slot(&self) -> Slot {
-        let (mut oldest, mut chosen) = (Ticks::MAX, 0);
-        for (index, &time) in self.free_times.as_flattened().iter().enumerate() {
-            (oldest, chosen) = select_unpredictable(time < oldest, (time, index), (oldest, chosen));
-        }
-        Slot::new(self.first_line, chosen)
+    fn oldest(line: [Self; LANES]) -> Self {
+        line.into_iter().fold(line[0], Self::min)
+    }
+
+    #[inline(always)]
+    fn free_at(self) -> Ticks {
+        self.0 >> Self::LANE_BITS
+    }
+
+    #[inline(always)]
+    fn lane(self) -> usize {
+        self.0 as usize % LANES
     }
 }
 
@@ -99,12 +101,15 @@ impl<'a> Table<'a> {
         let now = expiry.now();
         let pending = match found {
             Some(pending) => pending,
-            None => match self.choose(tag, &window, now, expiry) {
-                Ok(slot) => self.reserve(slot, tag, now, expiry)?,
-                // A racing thread may have given the last slot to this very key.
-                Err(wait) => {
-                    return self.look_up(&window, tag).is_none().then_some(Lookup::Full(wait));
-                }
+            None => match self.choose_at_home(&window, now, expiry) {
+                Ok(slot) => self.reserve(slot, window.home.1, tag, now, expiry)?,
+                Err(free_at_home) => match self.choose_in_groups(tag, free_at_home, now, expiry) {
+                    Ok(slot) => self.reserve(slot, self.line(slot), tag, now, expiry)?,
+                    // A racing thread may have given the last slot to this very key.
+                    Err(wait) => {
+                        return self.look_up(&window, tag).is_none().then_some(Lookup::Full(wait));
+                    }
+                },
             },
         };
         self.settle(&window, pending.slot, pending.seen, tag).then_some(Lookup::New(pending, now))
@@ -112,7 +117,9 @@ impl<'a> Table<'a> {
 
     /// How long an absent key would have to wait for a slot.
     pub(crate) fn wait_for_room(&self, tag: u64, expiry: impl Expiry) -> Option<Ticks> {
-        let wait = self.choose(tag, &self.window(tag), expiry.now(), expiry).err()?;
+        let now = expiry.now();
+        let free_at_home = self.choose_at_home(&self.window(tag), now, expiry).err()?;
+        let wait = self.choose_in_groups(tag, free_at_home, now, expiry).err()?;
         if self.reclaim_window(tag, expiry) {
             return None;
         }
@@ -120,66 +127,83 @@ impl<'a> Table<'a> {
         (!self.has(tag)).then_some(wait)
     }
 
-    /// A free slot at home, or else in the emptier group; or how long until there is one.
+    /// A free slot at home, or the time from which there is one.
     #[inline(always)]
-    fn choose(
+    fn choose_at_home(
         &self,
-        tag: u64,
         window: &Window<'_>,
         now: Ticks,
         expiry: impl Expiry,
     ) -> Result<Slot, Ticks> {
-        let home = self.survey((window.home.0, array::from_ref(window.home.1)), expiry);
-        if home.free_at() <= now {
-            Ok(home.slot())
+        let (home, line) = window.home;
+        let oldest = Vacancy::oldest(self.survey(home, line, expiry));
+        if oldest.free_at() <= now {
+            Ok(Slot::new(home, oldest.lane()))
         } else {
-            self.choose_group(tag, home.free_at(), now, expiry)
+            Err(oldest.free_at())
         }
     }
 
+    /// A free slot in the emptier group, or how long until the window has one.
     #[inline(never)]
-    fn choose_group(
+    fn choose_in_groups(
         &self,
         tag: u64,
-        mut soonest: Ticks,
+        free_at_home: Ticks,
         now: Ticks,
         expiry: impl Expiry,
     ) -> Result<Slot, Ticks> {
-        let [first, second] = self.window(tag).groups;
-        let (first, second) = (self.survey(first, expiry), self.survey(second, expiry));
-        soonest = soonest.min(first.free_at()).min(second.free_at());
+        let groups = self.window(tag).groups;
+        let [first, second] =
+            [self.survey_group(groups[0], expiry), self.survey_group(groups[1], expiry)];
+        let in_groups =
+            first.into_iter().chain(second).map(Vacancy::oldest).fold(first[0][0], Vacancy::min);
+        let soonest = free_at_home.min(in_groups.free_at());
         if soonest > now {
             // Past the end of life, every slot is changing hands, so there is nothing to go by.
             return Err(if soonest > END_OF_LIFE { 1 } else { soonest - now });
         }
-        Ok(if second.free_slots(now) > first.free_slots(now) { second } else { first }.slot())
+        let free = |group: &[[Vacancy; LANES]]| {
+            group.as_flattened().iter().filter(|it| it.free_at() <= now).count()
+        };
+        let (start, emptier) =
+            if free(&second) > free(&first) { (groups[1].0, second) } else { (groups[0].0, first) };
+        let (oldest, line) =
+            emptier.into_iter().map(Vacancy::oldest).zip(start..).min().expect("a group has lines");
+        Ok(Slot::new(line, oldest.lane()))
     }
 
     #[inline(always)]
-    fn survey<const LINES: usize>(
+    fn survey_group(
         &self,
-        (first_line, lines): (usize, &[Line; LINES]),
+        (start, lines): (usize, &Group),
         expiry: impl Expiry,
-    ) -> Survey<LINES> {
-        let mut free_times = [[0; LANES]; LINES];
-        for (offset, line) in lines.iter().enumerate() {
-            free_times[offset] = match expiry.words_are_times() {
-                true => array::from_fn(|lane| line.cells[lane].load().word()),
-                false => self.free_times(first_line + offset, expiry),
-            };
+    ) -> [[Vacancy; LANES]; GROUP_LINES] {
+        array::from_fn(
+            #[inline(always)]
+            |offset| self.survey(start + offset, &lines[offset], expiry),
+        )
+    }
+
+    #[inline(always)]
+    fn survey(&self, index: usize, line: &Line, expiry: impl Expiry) -> [Vacancy; LANES] {
+        match expiry.words_are_times() {
+            true => array::from_fn(|lane| Vacancy::new(line.cells[lane].load().word(), lane)),
+            false => self.survey_by_call(index, line, expiry),
         }
-        Survey { first_line, free_times }
     }
 
     #[inline(never)]
-    fn free_times(&self, line: usize, expiry: impl Expiry) -> [Ticks; LANES] {
-        array::from_fn(|lane| self.inspect(Slot::new(line, lane), expiry).1)
+    fn survey_by_call(&self, index: usize, line: &Line, expiry: impl Expiry) -> [Vacancy; LANES] {
+        array::from_fn(|lane| {
+            Vacancy::new(self.inspect(Slot::new(index, lane), line, expiry).1, lane)
+        })
     }
 
-    /// A slot as it is now, and the time from which it is free.
+    /// A slot of `line` as it is now, and the time from which it is free.
     #[inline(always)]
-    fn inspect(&self, slot: Slot, expiry: impl Expiry) -> (Found<'a>, Ticks) {
-        let cell = self.cell(slot);
+    fn inspect<'l>(&self, slot: Slot, line: &'l Line, expiry: impl Expiry) -> (Found<'l>, Ticks) {
+        let cell = &line.cells[slot.lane()];
         let found @ Found { seen, .. } = Found { slot, cell, seen: cell.load() };
         if expiry.words_are_times() {
             return (found, seen.word());
@@ -198,18 +222,25 @@ impl<'a> Table<'a> {
 
     /// Step 1.
     #[inline(always)]
-    fn reserve(&self, slot: Slot, tag: u64, now: Ticks, expiry: impl Expiry) -> Option<Found<'a>> {
-        let (slots_tag, (free, free_at)) = (self.tag(slot), self.inspect(slot, expiry));
+    fn reserve(
+        &self,
+        slot: Slot,
+        line: &'a Line,
+        tag: u64,
+        now: Ticks,
+        expiry: impl Expiry,
+    ) -> Option<Found<'a>> {
+        let (free, free_at) = self.inspect(slot, line, expiry);
         if !self.take_if_free((free, free_at), Cell::reserved(expiry.seat()), now) {
             return None;
         }
         // A charge and its refund may have raised the mark and left the word as it was.
-        if self.mark(slot) > free_at {
+        if !expiry.words_are_times() && self.mark(slot) > free_at {
             free.cell.publish(Cell::VACANT);
             return None;
         }
         // Release: with `Line::read`, which must not pair this tag with the last key's cell.
-        slots_tag.store(tag, Ordering::Release);
+        line.tags[slot.lane()].store(tag, Ordering::Release);
         let seen = Cell::pending(expiry.ticket());
         free.cell.publish(seen);
         Some(Found { seen, ..free })
@@ -233,35 +264,33 @@ impl<'a> Table<'a> {
         // Closes three races in which each side writes one word and then reads the other's: against
         // a thread settling the same key elsewhere, one spilling it, and a quota change's sweep.
         fence(Ordering::SeqCst);
+        let matches = window.matches(tag);
         // A lone match is `own`, or else `own` has been cancelled and step 3 will fail.
-        window.count(tag) <= 1 || self.settle_among_rivals(own, pending, tag)
+        matches.is_at_most_one_at_home() || self.settle_among_rivals(matches, own, pending, tag)
     }
 
     #[cold]
-    fn settle_among_rivals(&self, own: Slot, pending: Cell, tag: u64) -> bool {
-        let winner = self.window(tag).find_map(|other, line, lane| {
+    fn settle_among_rivals(&self, matches: Places, own: Slot, pending: Cell, tag: u64) -> bool {
+        for (other, line) in self.window(tag).slots(matches) {
             // A failed CAS reads this slot again. Starting over could leave `own` pending.
             while other != own
-                && let Some(cell) = line.read(lane, tag)
+                && let Some(cell) = line.read(other.lane(), tag)
             {
                 if cell.is_live() || cell.is_pending() && other < own {
-                    return Some(other);
+                    self.cell(own).replace(pending, Cell::VACANT);
+                    return false;
                 }
-                if !cell.is_pending() || line.cells[lane].replace(cell, Cell::VACANT) {
+                if !cell.is_pending() || line.cells[other.lane()].replace(cell, Cell::VACANT) {
                     break;
                 }
             }
-            None
-        });
-        if winner.is_some() {
-            self.cell(own).replace(pending, Cell::VACANT);
         }
-        winner.is_none()
+        true
     }
 
     /// Empties a live slot if it is free, and returns whether it did.
     pub(crate) fn vacate_if_free(&self, slot: Slot, expiry: impl Expiry) -> bool {
-        let (inspected, now) = (self.inspect(slot, expiry), expiry.now());
+        let (inspected, now) = (self.inspect(slot, self.line(slot), expiry), expiry.now());
         inspected.0.seen.is_live() && self.take_if_free(inspected, Cell::VACANT, now)
     }
 
@@ -291,7 +320,8 @@ impl<'a> Table<'a> {
 
     pub(crate) fn count_taken(&self, expiry: impl Expiry) -> usize {
         let (now, is_shared) = (expiry.now(), expiry.seat() != 0);
-        let taken = self.slots().filter(|&slot| self.inspect(slot, expiry).1 > now);
+        let taken =
+            self.slots().filter(|&slot| self.inspect(slot, self.line(slot), expiry).1 > now);
         taken.filter(|&slot| !(is_shared && self.reclaim(slot, expiry))).count()
     }
 }

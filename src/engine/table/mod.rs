@@ -17,7 +17,7 @@ pub(crate) use claim::{Expiry, Lookup};
 pub(crate) use geometry::{Geometry, LANES};
 pub(crate) use notes::Notes;
 pub(crate) use ring::Ring;
-use window::{Group, Line, Window};
+use window::{Group, Line, Places, Window};
 
 use crate::hint;
 use crate::sync::{AtomicU64, Ordering};
@@ -35,6 +35,11 @@ impl Slot {
     #[inline(always)]
     fn new(line: usize, lane: usize) -> Self {
         Self(line * LANES + lane)
+    }
+
+    #[inline(always)]
+    fn lane(self) -> usize {
+        self.0 % LANES
     }
 }
 
@@ -133,12 +138,25 @@ impl<'a> Table<'a> {
     /// The key's live slot; failing that, one where it is pending.
     #[inline(always)]
     fn look_up(&self, window: &Window<'_>, tag: u64) -> Option<Found<'a>> {
-        if window.count(tag) == 0 { None } else { self.search(tag) }
+        let matches = window.matches(tag);
+        if matches.is_empty() { None } else { self.search(matches, tag) }
     }
 
+    /// A vacant slot keeps its last tag, so a match is not yet the end of the search.
     #[inline(never)]
-    fn search(&self, tag: u64) -> Option<Found<'a>> {
-        self.window(tag).search(tag)
+    fn search(&self, matches: Places, tag: u64) -> Option<Found<'a>> {
+        let mut pending = None;
+        for (slot, line) in self.window(tag).slots(matches) {
+            let Some(seen) = line.read(slot.lane(), tag) else { continue };
+            let found = Some(Found { slot, cell: &line.cells[slot.lane()], seen });
+            if seen.is_live() {
+                return found;
+            }
+            if seen.is_pending() {
+                pending = found;
+            }
+        }
+        pending
     }
 
     #[inline(always)]
@@ -159,35 +177,30 @@ impl<'a> Table<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn cell(&self, Slot(index): Slot) -> &'a AtomicCell {
-        &self.lines[index / LANES].cells[index % LANES]
+    pub(crate) fn cell(&self, slot: Slot) -> &'a AtomicCell {
+        &self.line(slot).cells[slot.lane()]
     }
 
     #[inline(always)]
-    fn tag(&self, Slot(index): Slot) -> &AtomicU64 {
-        &self.lines[index / LANES].tags[index % LANES]
+    fn line(&self, slot: Slot) -> &'a Line {
+        &self.lines[slot.0 / LANES]
     }
 
     /// Gives the key the earliest vacant slot. Only for a table that nobody else uses yet.
     #[cfg(feature = "file")]
     pub(crate) fn take_earliest(&self, tag: u64) -> Option<Slot> {
-        let mut earliest = None;
-        self.window(tag).find_map(|slot, _, _| {
-            if self.cell(slot).load() == Cell::VACANT && earliest.is_none_or(|it| slot < it) {
-                earliest = Some(slot);
-            }
-            None::<()>
-        });
+        let slots = self.window(tag).slots(Places::ALL).map(|(slot, _)| slot);
+        let earliest = slots.filter(|&slot| self.cell(slot).load() == Cell::VACANT).min();
         // Relaxed: whoever hands the table on orders it.
-        earliest.inspect(|&slot| self.tag(slot).store(tag, Ordering::Relaxed))
+        earliest.inspect(|&slot| self.line(slot).tags[slot.lane()].store(tag, Ordering::Relaxed))
     }
 
     /// The tag and cell of whichever key is live in `slot`.
     #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
     pub(crate) fn tenant(&self, slot: Slot) -> Option<(u64, Cell)> {
         // Relaxed: only a guess, which `read` checks.
-        let tag = self.tag(slot).load(Ordering::Relaxed);
-        let cell = self.lines[slot.0 / LANES].read(slot.0 % LANES, tag)?;
+        let tag = self.line(slot).tags[slot.lane()].load(Ordering::Relaxed);
+        let cell = self.line(slot).read(slot.lane(), tag)?;
         cell.is_live().then_some((tag, cell))
     }
 

@@ -13,7 +13,7 @@ pub(super) use x86_64::*;
 mod portable {
     use core::hint::select_unpredictable;
 
-    use crate::engine::table::{Group, LANES, Line};
+    use crate::engine::table::{Group, LANES, Line, Places};
 
     /// The last lane with `tag`, or else lane 0.
     #[inline(always)]
@@ -22,12 +22,13 @@ mod portable {
             .fold(0, |likely, lane| select_unpredictable(line.has_tag(lane, tag), lane, likely))
     }
 
-    /// How many slots have `tag`, or more.
     #[inline(always)]
-    pub(crate) fn count(home: &Line, [first, second]: [&Group; 2], tag: u64) -> u32 {
-        let in_line =
-            |line: &Line| (0..LANES).filter(|&lane| line.has_tag(lane, tag)).count() as u32;
-        in_line(home) + first.iter().chain(second).map(in_line).sum::<u32>()
+    pub(crate) fn matches(home: &Line, [first, second]: [&Group; 2], tag: u64) -> Places {
+        let in_line = |line: &Line| {
+            (0..LANES).fold(0, |bits, lane| bits | u32::from(line.has_tag(lane, tag)) << lane)
+        };
+        let away = first.iter().chain(second).rfold(0, |bits, line| bits << LANES | in_line(line));
+        Places { at_home: in_line(home), away }
     }
 }
 
@@ -37,7 +38,7 @@ mod x86_64 {
     use core::arch::asm;
     use core::arch::x86_64::*;
 
-    use crate::engine::table::{Group, LANES, Line};
+    use crate::engine::table::{Group, LANES, Line, Places};
 
     #[inline(always)]
     pub(crate) fn likely_lane(line: &Line, tag: u64) -> usize {
@@ -65,28 +66,38 @@ mod x86_64 {
         lane
     }
 
-    /// Compares the tags' low halves, and says 2 for any match away from home.
+    /// Compares only the tags' low halves, so it may set a bit too many.
     #[inline(always)]
-    pub(crate) fn count(home: &Line, [first, second]: [&Group; 2], tag: u64) -> u32 {
+    pub(crate) fn matches(home: &Line, [first, second]: [&Group; 2], tag: u64) -> Places {
         // SAFETY: SSE2 is part of x86-64. The assembly reads only a line's tags, which are aligned
         // to 16 bytes, and no half of a tag is torn by such a load.
         unsafe {
-            let matches = |line: &Line| {
-                let halves: __m128i;
+            let wanted = _mm_set1_epi32(tag as i32);
+            let at_home: __m128i;
+            asm!(
+                "movaps {halves}, [{line}]",
+                "shufps {halves}, [{line} + 16], 0x88",
+                line = in(reg) home,
+                halves = out(xmm_reg) at_home,
+                options(nostack, readonly, preserves_flags),
+            );
+            let in_group = |group: &Group| {
+                let (one, other): (__m128i, __m128i);
                 asm!(
-                    "movaps {halves}, [{line}]",
-                    "shufps {halves}, [{line} + 16], 0x88",
-                    line = in(reg) line,
-                    halves = out(xmm_reg) halves,
+                    "movaps {one}, [{group}]",
+                    "shufps {one}, [{group} + 16], 0x88",
+                    "movaps {other}, [{group} + 64]",
+                    "shufps {other}, [{group} + 80], 0x88",
+                    group = in(reg) group,
+                    one = out(xmm_reg) one,
+                    other = out(xmm_reg) other,
                     options(nostack, readonly, preserves_flags),
                 );
-                _mm_cmpeq_epi32(halves, _mm_set1_epi32(tag as i32))
+                _mm_packs_epi32(_mm_cmpeq_epi32(one, wanted), _mm_cmpeq_epi32(other, wanted))
             };
-            let in_group = |[one, other]: &Group| _mm_or_si128(matches(one), matches(other));
-            let lanes = |matches| _mm_movemask_ps(_mm_castsi128_ps(matches));
-            let (at_home, away) =
-                (lanes(matches(home)), lanes(_mm_or_si128(in_group(first), in_group(second))));
-            if away | at_home & (at_home - 1) != 0 { 2 } else { u32::from(at_home != 0) }
+            let at_home = _mm_movemask_ps(_mm_castsi128_ps(_mm_cmpeq_epi32(at_home, wanted)));
+            let away = _mm_movemask_epi8(_mm_packs_epi16(in_group(first), in_group(second)));
+            Places { at_home: at_home as u32, away: away as u32 }
         }
     }
 }

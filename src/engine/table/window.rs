@@ -1,5 +1,7 @@
 //! Reading the slots where a key may live.
 
+use core::num::NonZero;
+
 use super::geometry::{GROUP_LINES, LANES};
 use super::{AtomicCell, Cell, Found, Slot, scan};
 use crate::sync::{AtomicU64, Ordering};
@@ -48,47 +50,50 @@ pub(super) struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    /// Calls `visit` with each slot until it returns something.
+    /// The slots that may have the tag, whatever their cells.
     #[inline(always)]
-    pub(super) fn find_map<T>(
-        &self,
-        mut visit: impl FnMut(Slot, &'a Line, usize) -> Option<T>,
-    ) -> Option<T> {
-        let [first, second] = self.groups;
-        for (start, lines) in [
-            (self.home.0, core::slice::from_ref(self.home.1)),
-            (first.0, first.1),
-            (second.0, second.1),
-        ] {
-            for (offset, line) in lines.iter().enumerate() {
-                for lane in 0..LANES {
-                    if let Some(found) = visit(Slot::new(start + offset, lane), line, lane) {
-                        return Some(found);
-                    }
+    pub(super) fn matches(&self, tag: u64) -> Places {
+        scan::matches(self.home.1, [self.groups[0].1, self.groups[1].1], tag)
+    }
+
+    /// Each of `places` as a slot, with its line.
+    #[inline(always)]
+    pub(super) fn slots(self, places: Places) -> impl Iterator<Item = (Slot, &'a Line)> {
+        let mut places = places.at_home | places.away << LANES;
+        core::iter::from_fn(move || {
+            let place = NonZero::new(places)?.trailing_zeros() as usize;
+            places &= places - 1;
+            let (index, line) = match (place / LANES).checked_sub(1) {
+                None => self.home,
+                Some(away) => {
+                    let ((start, lines), offset) =
+                        (self.groups[away / GROUP_LINES % 2], away % GROUP_LINES);
+                    (start + offset, &lines[offset])
                 }
-            }
-        }
-        None
+            };
+            Some((Slot::new(index, place % LANES), line))
+        })
+    }
+}
+
+/// Some of a window's slots, a bit for each.
+#[derive(Clone, Copy)]
+pub(super) struct Places {
+    pub(super) at_home: u32,
+    pub(super) away: u32,
+}
+
+impl Places {
+    pub(super) const ALL: Self =
+        Self { at_home: (1 << LANES) - 1, away: (1 << (2 * GROUP_LINES * LANES)) - 1 };
+
+    #[inline(always)]
+    pub(super) fn is_empty(self) -> bool {
+        self.at_home | self.away == 0
     }
 
-    /// No fewer than the slots that have the tag, whatever their cells, or else 2.
     #[inline(always)]
-    pub(super) fn count(&self, tag: u64) -> u32 {
-        scan::count(self.home.1, [self.groups[0].1, self.groups[1].1], tag)
-    }
-
-    /// The key's live slot; failing that, one where it is pending. A vacant slot keeps its last
-    /// tag, so a match is not yet the end of the search.
-    #[inline(always)]
-    pub(super) fn search(&self, tag: u64) -> Option<Found<'a>> {
-        let mut pending = None;
-        let live = self.find_map(|slot, line, lane| {
-            let found = Found { slot, cell: &line.cells[lane], seen: line.read(lane, tag)? };
-            if found.seen.is_pending() {
-                pending = Some(found);
-            }
-            found.seen.is_live().then_some(found)
-        });
-        live.or(pending)
+    pub(super) fn is_at_most_one_at_home(self) -> bool {
+        self.away | self.at_home & self.at_home.wrapping_sub(1) == 0
     }
 }

@@ -86,8 +86,9 @@ struct Transfer<'a> {
 /// The word after `cost` more is spent, or as it was if that does not fit.
 fn spend(rule: &Rule, state: State<'_>, cost: u64) -> u64 {
     fn with(meter: &impl Meter, state: State<'_>, cost: u64) -> Option<u64> {
-        let (next, _) = meter.can_hold(cost).then(|| meter.charge(state, cost))??;
-        Some(meter.finish(next, state.ring, meter.prepare(state, next)))
+        let (word, balance) = meter.can_hold(cost).then(|| meter.charge(state, cost))??;
+        meter.prepare(state, word);
+        Some(meter.finish(State { word, ..state }, &balance))
     }
     with_meter!(rule, |meter| with(meter, state, cost)).unwrap_or(state.word)
 }
