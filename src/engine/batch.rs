@@ -1,7 +1,7 @@
 //! Many checks at once, so that their cache misses overlap and they share a reading of the clock.
 //!
 //! An early reading may admit, but it may deny only a word that was read before it. So at the first
-//! key that is not simply admitted, a chunk reads all its later cells, and then the clock again.
+//! key that is not simply admitted, a chunk of buckets reads its later cells, and then the clock again.
 
 use super::algorithm::{Bucket, Meter, Rule, State};
 use super::table::{Cell, Found, Ring};

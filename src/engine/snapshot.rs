@@ -92,7 +92,7 @@ impl Snapshot<'_> {
         if is_final { self.confirm(denial(meter, self.state, cost)) } else { None }
     }
 
-    /// Stores `next`, having run `read` with the ring ready for it.
+    /// Stores `next`, having run `read` with the ring ready for it. An unfinished `next` stays so.
     #[inline(always)]
     pub(crate) fn commit<T>(
         &self,

@@ -1,6 +1,6 @@
 //! Many keys in one call, and one reading of the clock for many calls.
 
-use ratecell::{Algorithm, Limiter, Quota};
+use ratecell::{Algorithm, Limiter, Lockout, ManualClock, Quota};
 
 use crate::support::*;
 
@@ -69,6 +69,19 @@ fn an_old_timestamp_does_not_backdate_a_new_key() {
         assert!(rig.at(secs(100)).check_at("a", 4, old).is_allowed(), "{kind:?}");
         assert!(!rig.check("a").is_allowed(), "{kind:?}");
     }
+}
+
+#[test]
+fn an_old_timestamp_dates_a_known_keys_charge_under_a_lockout_too() {
+    let (clock, lockout) = (ManualClock::new(), Lockout::new(9, secs(60), secs(60)));
+    let builder = Limiter::builder(Quota::per_second(1), 10).clock(clock.clone());
+    let limiter = builder.lockout(lockout).build().unwrap();
+    assert!(limiter.check("a").is_allowed());
+    clock.advance(secs(1));
+    let old = limiter.now();
+    clock.advance(secs(10));
+    assert!(limiter.check_at("a", 1, old).is_allowed());
+    assert_eq!(limiter.peek("a").remaining(), 1);
 }
 
 #[test]

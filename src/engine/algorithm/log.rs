@@ -19,7 +19,7 @@ use super::meter::{Charged, Meter, State, Terms};
 use super::windows::low_bits;
 use crate::decision::{Balance, Known};
 use crate::engine::table::Ring;
-use crate::time::Ticks;
+use crate::time::{CLOCK_SLACK, Ticks};
 
 const ENTRIES_IN_A_LINE: u64 = 8;
 /// How many entries are read at once, around the one that was oldest at the last charge.
@@ -81,11 +81,6 @@ impl Log {
     }
 
     #[inline(always)]
-    fn wrapped(&self, position: u64) -> u64 {
-        position.min(position.wrapping_sub(self.length))
-    }
-
-    #[inline(always)]
     fn latest_expiry(&self, head: Head) -> Ticks {
         head.time + self.last_tick_of_grain + self.period
     }
@@ -114,6 +109,11 @@ impl Log {
     }
 
     #[inline(always)]
+    fn lacks(&self, head: Head, state: State<'_>, cost: u64) -> bool {
+        self.expiry(head, state, self.limit - cost + 1) > state.now
+    }
+
+    #[inline(always)]
     fn write(&self, head: Head, ring: Ring<'_>, expiry: Ticks) {
         for age in 0..head.unwritten {
             ring.raise(self.index_of(head, age + 1), expiry);
@@ -124,10 +124,10 @@ impl Log {
     #[inline(always)]
     fn in_use(&self, head: Head, state: State<'_>) -> (u64, Ticks) {
         // Within a burst, nothing expires between two charges.
-        if head.hint.wrapping_sub(1) < self.limit - 1
+        if head.hint.wrapping_sub(1) < self.limit
             && let oldest = self.expiry(head, state, head.hint)
             && oldest > state.now
-            && self.expiry(head, state, head.hint + 1) <= state.now
+            && (head.hint == self.limit || self.expiry(head, state, head.hint + 1) <= state.now)
         {
             return (head.hint, oldest);
         }
@@ -198,23 +198,21 @@ impl Meter for Log {
     #[inline(always)]
     fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
         let head = self.unpack(state.word);
-        // One entry settles most denials.
-        if head.hint + cost > self.limit
-            && self.expiry(head, state, self.limit - cost + 1) > state.now
-        {
+        let (used, oldest) = self.in_use(head, state);
+        // The count alone is too high if the ring is out of order.
+        if used + cost > self.limit && self.lacks(head, state, cost) {
             return None;
         }
         // The ring is written in order, so its next cache line is the one that has gone cold.
-        state.ring.prefetch(self.wrapped(head.position + ENTRIES_IN_A_LINE) as usize);
-        let (used, oldest) = self.in_use(head, state);
-        let remaining = self.limit.checked_sub(used + cost)?;
-        let position = self.wrapped(head.position + cost);
+        state.ring.prefetch((head.position + ENTRIES_IN_A_LINE) as usize);
+        let position = head.position + cost;
+        let position = position.min(position.wrapping_sub(self.length));
         let time = state.now.max(head.time);
         let word = self.pack(Head { time, hint: used + cost, position, unwritten: cost });
         let newest = self.expiry_of_next(head, state);
         let known = Known {
             limit: self.limit,
-            remaining,
+            remaining: self.limit.saturating_sub(used + cost),
             overdraft: 0,
             retry_after: 0,
             next_unit_after: if used > 0 { oldest } else { newest } - state.now,
@@ -236,6 +234,11 @@ impl Meter for Log {
             next_unit_after: oldest.saturating_sub(state.now),
             reset_after: if used > 0 { wait_for(1) } else { 0 },
         })
+    }
+
+    #[inline(always)]
+    fn denies_despite_clock_slack(&self, state: State<'_>, cost: u64) -> bool {
+        self.lacks(self.unpack(state.word), State { now: state.now + CLOCK_SLACK, ..state }, cost)
     }
 
     #[inline]
@@ -283,5 +286,25 @@ impl Meter for Log {
         // The budget is whole again when these, its newest units, expire.
         self.write(self.unpack(word), ring, now + balance.reset_after());
         word & !self.field_mask
+    }
+}
+
+#[cfg(all(test, not(ratecell_loom)))]
+mod tests {
+    use super::*;
+    use crate::sync::AtomicU64;
+
+    /// A key has spent one of four in a slot whose last key left the rest. Then the clock stepped back.
+    #[test]
+    fn a_ring_out_of_order_gives_no_denial_without_a_wait() {
+        const SECOND: Ticks = 8_000_000_000;
+        let log = Log::new(4, 10 * SECOND);
+        let entries = [30, 20, 10, 20].map(|expiry| AtomicU64::new(expiry * SECOND));
+        let word = log.pack(Head { time: 20 * SECOND, hint: 1, position: 1, unwritten: 0 });
+        let state = State { word, ring: Ring(&entries), now: 15 * SECOND };
+        assert!(log.charge(state, 2).is_some());
+        for cost in (1..=4).filter(|&cost| log.charge(state, cost).is_none()) {
+            assert!(log.balance(state, cost).retry_after(cost) > 0, "cost {cost}");
+        }
     }
 }
