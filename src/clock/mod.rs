@@ -14,6 +14,8 @@ mod system;
 #[cfg(all(test, not(ratecell_loom)))]
 mod tests;
 mod timeline;
+#[cfg(feature = "http")]
+mod wall;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -34,7 +34,7 @@ pub struct Answer {
 impl Answer {
     /// For a decision of a limiter with this quota, which the fields call `default`.
     pub fn of_decision(decision: &Decision, quota: Quota, fields: Fields) -> Self {
-        let limit = LimitVerdict { name: "default", quota, enforced: true, decision };
+        let limit = LimitVerdict { name: "default", quota: &quota, enforced: true, decision };
         Self::of_limits(decision, std::iter::once(limit), fields, &Clock::default())
     }
 

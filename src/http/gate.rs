@@ -85,7 +85,7 @@ impl Gate {
                     let client = &self.identifier.client(who);
                     let decision = &limiter.check_n(client, self.cost(head).unwrap_or(1));
                     self.observe(client, decision);
-                    self.on_decision(request, || limiter.quota(), decision, stamp)
+                    self.on_decision(request, &limiter.quota(), decision, stamp)
                 }
                 Err(cause) => self.refuse_outright(head, *cause),
             },
@@ -139,7 +139,7 @@ impl Gate {
             },
         };
         self.observe(client, &decision);
-        let action = self.on_decision(request, || limiter.quota(), &decision, &mut passage.stamp);
+        let action = self.on_decision(request, &limiter.quota(), &decision, &mut passage.stamp);
         self.follow(action, bill, request, passage)
     }
 
@@ -193,7 +193,7 @@ impl Gate {
         let action = match &judgement {
             Judgement::Single { quota, decision } => {
                 self.observe(&self.identifier.client(&question.who), decision);
-                self.on_decision(request, || *quota, decision, stamp)
+                self.on_decision(request, quota, decision, stamp)
             }
             Judgement::Policy(verdict) => self.on_verdict(request, verdict, stamp),
         };
@@ -254,13 +254,12 @@ impl Gate {
     fn on_decision<B>(
         &self,
         request: &mut http::Request<B>,
-        quota: impl Fn() -> Quota,
+        quota: &Quota,
         decision: &Decision,
         stamp: &mut Stamp,
     ) -> Action {
-        let limit =
-            |()| LimitVerdict { name: &self.name, quota: quota(), enforced: true, decision };
-        let limits = std::iter::once(()).map(limit);
+        let limits =
+            std::iter::once(LimitVerdict { name: &self.name, quota, enforced: true, decision });
         if !decision.is_allowed() {
             return self.refuse(&Head::from(&*request), decision, limits);
         }

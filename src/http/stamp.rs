@@ -1,5 +1,6 @@
 //! Putting the fields on a response.
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -7,18 +8,16 @@ use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::fields::{DRAFT_06, POLICY, RATELIMIT, X_RATELIMIT};
-use super::values::{
-    number, passing_number, policy_list, recurring_number, seconds_up, state_list,
-};
+use super::values::{limit, lists, number, passing_number, seconds_up};
 use super::{Fields, Reset};
 use crate::policy::LimitVerdict;
-use crate::{Clock, Decision};
+use crate::{Clock, Decision, time};
 
 /// The fields of one response. It borrows nothing, so a slow handler keeps no old policy alive.
 pub(super) struct Stamp {
     fields: Fields,
     /// `RateLimit` and `RateLimit-Policy`.
-    lists: Option<[HeaderValue; 2]>,
+    lists: Option<[Cow<'static, HeaderValue>; 2]>,
     limit: u64,
     remaining: u64,
     reset_06: u64,
@@ -46,8 +45,7 @@ impl Stamp {
     ) {
         let until_full = || binding.reset_after().max(retry_after.unwrap_or_default());
         if fields.draft_10 {
-            let enforced = limits.filter(LimitVerdict::is_enforced);
-            self.lists = Some([state_list(enforced.clone()), policy_list(enforced)]);
+            self.lists = Some(lists(limits.filter(LimitVerdict::is_enforced)));
         }
         (self.fields, self.limit, self.remaining) = (fields, binding.limit(), binding.remaining());
         if fields.draft_06 {
@@ -56,7 +54,8 @@ impl Stamp {
         }
         self.x_reset = match fields.x_ratelimit {
             Some(Reset::UnixTime) => {
-                Some(seconds_up(clock.unix_time().saturating_add(until_full())))
+                let full_at = clock.quick_unix_nanos().saturating_add(time::nanos_in(until_full()));
+                Some(full_at.div_ceil(1_000_000_000))
             }
             Some(Reset::Seconds) => Some(seconds_up(until_full())),
             Some(Reset::Omitted) | None => None,
@@ -83,11 +82,11 @@ impl Stamp {
         let mut places = blank.values_mut();
         let mut put = |value| *places.next().expect("a blank has every field") = value;
         if let Some([state, policy]) = self.lists.take() {
-            put(state);
-            put(policy);
+            put(state.into_owned());
+            put(policy.into_owned());
         }
         let mut put_figures = |reset: Option<u64>| {
-            put(recurring_number(self.limit));
+            put(limit(self.limit));
             put(number(self.remaining));
             reset.into_iter().for_each(|reset| put(passing_number(reset)));
         };
@@ -102,8 +101,8 @@ impl Stamp {
     #[inline(never)]
     fn add_to(&mut self, headers: &mut HeaderMap) {
         if let Some([state, policy]) = self.lists.take() {
-            headers.append(RATELIMIT, state);
-            headers.append(POLICY, policy);
+            headers.append(RATELIMIT, state.into_owned());
+            headers.append(POLICY, policy.into_owned());
         }
         if self.fields.draft_06 {
             self.add_figures(headers, &DRAFT_06, Some(self.reset_06));
@@ -128,7 +127,7 @@ impl Stamp {
             }
             headers.remove(reset_name);
         }
-        headers.insert(limit_name, recurring_number(self.limit));
+        headers.insert(limit_name, limit(self.limit));
         if let Some(reset) = reset {
             headers.insert(reset_name, passing_number(reset));
         }

@@ -97,7 +97,7 @@ impl Write for Fnv {
 }
 
 impl Key for Client<'_> {
-    #[inline]
+    #[inline(always)]
     fn write_key(&self, out: &mut KeyWriter<'_>) {
         match &self.0 {
             Identity::Name(name) => name.write_key(out),

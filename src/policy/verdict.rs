@@ -162,7 +162,7 @@ impl Verdict {
             let limit = &self.policy.layout.limits[applied.limit as usize];
             Some(LimitVerdict {
                 name: &limit.name,
-                quota: limit.table.settings.quota,
+                quota: &limit.table.settings.quota,
                 enforced: applied.enforced,
                 decision: applied.decision.as_ref()?,
             })
@@ -211,7 +211,7 @@ impl fmt::Debug for Verdict {
 #[derive(Clone, Copy, Debug)]
 pub struct LimitVerdict<'a> {
     pub(crate) name: &'a str,
-    pub(crate) quota: Quota,
+    pub(crate) quota: &'a Quota,
     pub(crate) enforced: bool,
     pub(crate) decision: &'a Decision,
 }
@@ -224,7 +224,7 @@ impl<'a> LimitVerdict<'a> {
 
     /// The limit's quota.
     pub fn quota(&self) -> Quota {
-        self.quota
+        *self.quota
     }
 
     /// False if the limit was in shadow for this client.
