@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::keys::Digest;
 use super::limit::Limit;
-use super::parts::{Part, check_parts};
+use super::parts::Part;
 use super::wire::{Operation, Voucher};
 use super::{Outage, RedisLimiter};
 use crate::adjust::ranking::combined;
@@ -31,8 +31,7 @@ impl RedisLedger {
     pub async fn charge(&self, key: impl Key, cost: u64) -> Result<RedisReceipt, Decision> {
         let (RedisLimiter { limit, scope, .. }, key) = (&self.0, Digest::of(key));
         let mut part = Part::new(limit, scope.unwrap_or(key), key, Operation::Charge, cost);
-        check_parts(std::slice::from_mut(&mut part), 1).await;
-        let decision = part.decision.expect("no other limit can have refused first");
+        let decision = part.check_alone().await;
         part.receipt().ok_or(decision)
     }
 
@@ -55,7 +54,7 @@ impl RedisLedger {
 
 /// Where a charge went, and so where its refund goes.
 pub(super) enum Payee {
-    Redis { limit: Arc<Limit>, key: String, voucher: Voucher },
+    Redis(Arc<Limit>, Voucher),
     Local(Box<Receipt>),
     Nobody,
 }
@@ -64,6 +63,7 @@ pub(super) enum Payee {
 pub struct RedisReceipt {
     pub(super) decision: Decision,
     pub(super) cost: u64,
+    pub(super) key: String,
     pub(super) payee: Payee,
 }
 
@@ -96,14 +96,14 @@ impl RedisReceipt {
     pub async fn settle(self, cost: u64) -> Result<Settlement, Error> {
         let settlement = if cost > self.cost { Settlement::Charged } else { Settlement::Refunded };
         match self.payee {
-            Payee::Redis { limit, key, voucher } if cost != self.cost => {
+            Payee::Redis(limit, voucher) if cost != self.cost => {
                 let operation = if cost > self.cost {
                     Operation::Surcharge
                 } else {
                     Operation::Refund(voucher)
                 };
-                let report = limit.ask(&key, operation, cost.abs_diff(self.cost)).await;
-                limit.forget_denial(&key);
+                let report = limit.ask(&self.key, operation, cost.abs_diff(self.cost)).await;
+                limit.forget_denial(&self.key);
                 Ok(settlement(report?.moved))
             }
             Payee::Local(receipt) => Ok(receipt.settle(cost)),

@@ -13,7 +13,7 @@ use super::report::Report;
 use super::wire::{Operation, Reply, Request, Voucher};
 use crate::adjust::joint::{self, MAX_LIMITS};
 use crate::adjust::joint_receipt::charge_with_receipts;
-use crate::{Algorithm, Decision, Receipt};
+use crate::{Algorithm, Decision};
 
 /// One limit's share of a request.
 pub(super) struct Part<'a> {
@@ -25,10 +25,8 @@ pub(super) struct Part<'a> {
     pub cost: u64,
     /// Stays `None` if another limit refused before this one was asked.
     pub decision: Option<Decision>,
-    /// What a refund needs, if Redis answered a charge.
-    voucher: Option<Voucher>,
-    /// The same, if the outage policy's limiter took it.
-    local_receipt: Option<Box<Receipt>>,
+    /// What a refund needs, if Redis or the outage policy's limiter answered a charge.
+    payee: Payee,
 }
 
 impl<'a> Part<'a> {
@@ -40,27 +38,27 @@ impl<'a> Part<'a> {
         cost: u64,
     ) -> Self {
         let key = limit.prefix.key(Some(scope), key);
-        Self {
-            limit,
-            scope,
-            key,
-            operation,
-            cost,
-            decision: None,
-            voucher: None,
-            local_receipt: None,
+        Self { limit, scope, key, operation, cost, decision: None, payee: Payee::Nobody }
+    }
+
+    /// [`check_parts`] for a lone check or charge, which needs no list of parts.
+    pub async fn check_alone(&mut self) -> Decision {
+        self.decision = self.limit.recall_denial(&self.key, self.cost);
+        if self.decision.is_none() {
+            self.ask(self.operation).await;
         }
+        if self.decision.is_none() {
+            check_locally(&mut [self]);
+            self.limit.redis.link.count_degraded();
+        }
+        self.decision.expect("no other limit can have refused first")
     }
 
     /// For a charge, once its whole group has been admitted.
     pub fn receipt(self) -> Option<RedisReceipt> {
         let is_charged = self.operation == Operation::Charge && self.is_allowed();
         let decision = self.decision.filter(|_| is_charged)?;
-        let payee = match self.voucher {
-            Some(voucher) => Payee::Redis { limit: Arc::clone(self.limit), key: self.key, voucher },
-            None => self.local_receipt.map_or(Payee::Nobody, Payee::Local),
-        };
-        Some(RedisReceipt { decision, cost: self.cost, payee })
+        Some(RedisReceipt { decision, cost: self.cost, key: self.key, payee: self.payee })
     }
 
     fn is_allowed(&self) -> bool {
@@ -78,10 +76,11 @@ impl<'a> Part<'a> {
         Request { limit: self.limit, key: &self.key, operation, cost: self.cost }
     }
 
-    /// Sets the decision and the voucher to Redis's, or to none.
+    /// Sets the decision and the payee to Redis's, or to none.
     fn hear(&mut self, operation: Operation, report: Option<Report>) {
         self.decision = report.as_ref().map(|report| self.limit.conclude(&self.key, report));
-        self.voucher = report.as_ref().filter(|_| operation == Operation::Charge).map(Voucher::of);
+        let voucher = report.as_ref().filter(|_| operation == Operation::Charge).map(Voucher::of);
+        self.payee = voucher.map_or(Payee::Nobody, |it| Payee::Redis(Arc::clone(self.limit), it));
     }
 
     async fn ask(&mut self, operation: Operation) {
@@ -166,7 +165,9 @@ async fn ask_in_turn(parts: &mut [&mut Part<'_>]) {
             }
             return;
         }
-        charged.extend(part.voucher.map(|voucher| (&*part, voucher)));
+        if let Payee::Redis(_, voucher) = part.payee {
+            charged.push((part, voucher));
+        }
     }
 }
 
@@ -191,11 +192,11 @@ fn check_locally(group: &mut [&mut Part<'_>]) {
             |local, receipt| receipts.push((indices[local], receipt)),
         );
     }
-    for (index, receipt) in receipts {
-        group[index].local_receipt = Some(Box::new(receipt));
-    }
     for (part, decision) in group.iter_mut().zip(decisions) {
         // Whatever Redis took before it failed has been given back, or is lost.
-        (part.decision, part.voucher) = (decision, None);
+        (part.decision, part.payee) = (decision, Payee::Nobody);
+    }
+    for (index, receipt) in receipts {
+        group[index].payee = Payee::Local(Box::new(receipt));
     }
 }

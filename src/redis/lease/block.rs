@@ -225,12 +225,8 @@ impl Renewal {
             figures.next_unit_after = paused(figures.next_unit_after);
             if let Some(denials) = &limit.denials {
                 // Also after an admission: there is no need to be denied by Redis first.
-                denials.remember(
-                    key,
-                    &report,
-                    figures.retry_after.unwrap_or(figures.next_unit_after),
-                    now,
-                );
+                let wait = figures.retry_after.unwrap_or(figures.next_unit_after);
+                denials.remember(key, &report, wait, now);
             }
         }
         self.granted = (units > 0)

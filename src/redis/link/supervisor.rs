@@ -145,13 +145,11 @@ impl Supervisor {
             }
             self.nodes.remove(address);
         }
-        match &errors[..] {
-            [only] => Err(only.clone()),
-            several => {
-                let messages = Vec::from_iter(several.iter().map(Error::to_string));
-                Err(Error::of(ErrorKind::Redis, messages.join("; ")))
-            }
+        if let [only] = &errors[..] {
+            return Err(only.clone());
         }
+        let messages = Vec::from_iter(errors.iter().map(Error::to_string));
+        Err(Error::of(ErrorKind::Redis, messages.join("; ")))
     }
 
     async fn ask_sentinel(&mut self, address: &Address, service: &str) -> Result<Layout, Error> {
@@ -187,11 +185,9 @@ impl Supervisor {
         }
         let mut question = redis::cmd("CLUSTER");
         let ranges: Vec<Value> = (node.connection().query(question.arg("SLOTS"), patience)).await?;
-        let layout = ranges.iter().map(|range| slot_range(range, address));
-        let mut layout =
-            (layout.collect::<Option<Layout>>()).filter(|layout| !layout.is_empty()).ok_or_else(
-                || fault(address, "is in a cluster that has no map of its slots yet"),
-            )?;
+        let layout: Option<Layout> = ranges.iter().map(|it| slot_range(it, address)).collect();
+        let mut layout = (layout.filter(|layout| !layout.is_empty()))
+            .ok_or_else(|| fault(address, "is in a cluster that has no map of its slots yet"))?;
         layout.sort_by_key(|(slots, _)| *slots.start());
         Ok(layout)
     }

@@ -108,7 +108,7 @@ async fn strike(bans: &Bans, client: Client<'_>) -> Option<(Ticks, bool)> {
 impl Settle for RedisReceipt {
     fn settle(self: Box<Self>, true_cost: u64) -> Option<Confirmation> {
         match self.payee {
-            Payee::Redis { ref limit, .. } => {
+            Payee::Redis(ref limit, _) => {
                 // A failure is in `Redis::last_error`.
                 let task = limit.redis.link.clone().start(Self::settle(*self, true_cost))?;
                 Some(Box::pin(async move { _ = task.await }))
