@@ -40,7 +40,16 @@ impl<const N: usize> Limits<N> {
     /// If there are none or more than eight, one is not [adjustable](crate::Builder::adjustable),
     /// or more than one is a sliding window log.
     pub fn new(limiters: [Limiter; N]) -> Result<Self, Error> {
-        validate(limiters.iter().map(Limiter::algorithm))?;
+        if !(1..=MAX_LIMITS).contains(&N) {
+            return Err(Error::new(format!(
+                "a request has {N} limits; it may have from 1 to {MAX_LIMITS}"
+            )));
+        }
+        if limiters.iter().filter(|it| it.algorithm() == Algorithm::SlidingWindowLog).count() > 1 {
+            return Err(Error::new(
+                "only one limit on a request can be a sliding-window-log, since a log's charge cannot be undone",
+            ));
+        }
         for limiter in limiters.iter().filter(|limiter| limiter.cached.rule.reversible().is_some())
         {
             limiter.require_adjustable("a check of several limits")?;
@@ -110,24 +119,7 @@ impl Part<'_> {
     }
 }
 
-pub(crate) fn validate(algorithms: impl IntoIterator<Item = Algorithm>) -> Result<(), Error> {
-    let algorithms: Vec<Algorithm> = algorithms.into_iter().collect();
-    if !(1..=MAX_LIMITS).contains(&algorithms.len()) {
-        let count = algorithms.len();
-        return Err(Error::new(format!(
-            "a request has {count} limits; it may have from 1 to {MAX_LIMITS}"
-        )));
-    }
-    if algorithms.iter().filter(|&&algorithm| algorithm == Algorithm::SlidingWindowLog).count() > 1
-    {
-        return Err(Error::new(
-            "only one limit on a request can be a sliding-window-log, since a log's charge cannot be undone",
-        ));
-    }
-    Ok(())
-}
-
-/// `parts` have passed [`validate`]. After a denial, `each` sees the others' uncharged balances.
+/// `parts` would pass [`Limits::new`]. After a denial, `each` sees the others' uncharged balances.
 #[cfg(feature = "policy")]
 pub(crate) fn check_all(parts: &[Part<'_>], mut each: impl FnMut(usize, Decision)) -> Decision {
     decide_all::<MAX_LIMITS>(parts, |index, decision, _| each(index, decision))

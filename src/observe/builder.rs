@@ -15,9 +15,9 @@ const LONGEST_SPAN: Duration = Duration::from_secs(366 * 86_400);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ObserverBuilder {
-    name: Option<String>,
-    clock: Option<Clock>,
-    seed: Option<u64>,
+    pub(super) name: Option<String>,
+    pub(super) clock: Option<Clock>,
+    pub(super) seed: Option<u64>,
     clients: usize,
     top: usize,
     window: Duration,
@@ -114,7 +114,7 @@ impl ObserverBuilder {
         };
         let clients =
             (self.clients > 0).then(|| Clients::new(self.clients, settings)).transpose()?;
-        Ok(Observer::assemble(self.name, self.clock.unwrap_or_default(), self.seed, clients))
+        Ok(Observer::assemble(self, clients))
     }
 }
 

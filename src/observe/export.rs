@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
 
+use self::Value::{Count, Level};
 use super::{Counts, Histogram, Observer, Occupancy, Series, Snapshot};
 
 const SPELLS: &str = "ratecell_throttled_seconds";
@@ -29,8 +30,8 @@ impl Observer {
                 _ if name.starts_with(SPELLS) => {
                     (SPELLS, "histogram", "Finished spells of throttling")
                 }
-                Value::Count(_) => (name, "counter", help),
-                Value::Level(_) => (name, "gauge", help),
+                Count(_) => (name, "counter", help),
+                Level(_) => (name, "gauge", help),
             };
             let heading = || format!("# HELP {family} {help}\n# TYPE {family} {kind}\n");
             let labels = labels.iter().map(|label| {
@@ -43,8 +44,8 @@ impl Observer {
                 if labels.is_empty() { name.into() } else { format!("{name}{{{labels}}}") };
             let lines = families.entry(family).or_insert_with(heading);
             let _ = match value {
-                Value::Count(count) => writeln!(lines, "{series} {count}"),
-                Value::Level(level) => writeln!(lines, "{series} {level}"),
+                Count(count) => writeln!(lines, "{series} {count}"),
+                Level(level) => writeln!(lines, "{series} {level}"),
             };
         }
         families.into_values().collect()
@@ -86,11 +87,11 @@ impl Observer {
         *shown = names;
         for Sample { name, help, labels, value } in samples.all {
             match value {
-                Value::Count(count) => {
+                Count(count) => {
                     describe_counter!(name, help);
                     counter!(name, labels).absolute(count);
                 }
-                Value::Level(level) => {
+                Level(level) => {
                     describe_gauge!(name, help);
                     gauge!(name, labels).set(level);
                 }
@@ -104,7 +105,7 @@ impl Observer {
         samples.requests("ratecell_tier_requests_total", "tier", &snapshot.tiers);
         samples.requests("ratecell_route_requests_total", "route", &snapshot.routes);
         snapshot.tables.iter().for_each(|table| samples.table(table));
-        samples.counter("ratecell_bans_total", "Bans begun", &[], snapshot.bans);
+        samples.add("ratecell_bans_total", "Bans begun", &[], Count(snapshot.bans));
         if self.follows_clients() {
             samples.clients(snapshot);
             samples.spells(&snapshot.throttled_time);
@@ -141,19 +142,11 @@ impl Samples<'_> {
         self.all.push(Sample { name, help, labels, value });
     }
 
-    fn counter(&mut self, name: &'static str, help: &'static str, labels: Labels<'_>, value: u64) {
-        self.add(name, help, labels, Value::Count(value));
-    }
-
-    fn gauge(&mut self, name: &'static str, help: &'static str, labels: Labels<'_>, value: f64) {
-        self.add(name, help, labels, Value::Level(value));
-    }
-
     fn requests(&mut self, metric: &'static str, scope: &'static str, series: &[Series]) {
         for Series { name, counts } in series {
             for (decision, outcome, value) in outcomes(counts) {
                 let labels = [(scope, name.as_str()), ("decision", decision), ("outcome", outcome)];
-                self.counter(metric, "Requests, by decision and its reason", &labels, value);
+                self.add(metric, "Requests, by decision and its reason", &labels, Count(value));
             }
         }
     }
@@ -164,19 +157,19 @@ impl Samples<'_> {
             ("ratecell_table_capacity", "Keys that the table was built for", table.capacity),
             ("ratecell_table_memory_bytes", "The table's fixed size", table.memory_bytes),
         ] {
-            self.gauge(name, help, &[("limit", &table.name)], value as f64);
+            self.add(name, help, &[("limit", &table.name)], Level(value as f64));
         }
     }
 
     fn clients(&mut self, snapshot: &Snapshot) {
         let help = "Clients in a spell of throttling";
-        self.gauge("ratecell_throttled_clients", help, &[], snapshot.throttled_now as f64);
+        self.add("ratecell_throttled_clients", help, &[], Level(snapshot.throttled_now as f64));
         let help = "Times that a client ran at over twice its average rate";
-        self.counter("ratecell_spikes_total", help, &[], snapshot.spikes);
+        self.add("ratecell_spikes_total", help, &[], Count(snapshot.spikes));
         let help = "Followed clients that had to make room for another";
-        self.counter("ratecell_displaced_clients_total", help, &[], snapshot.displaced_clients);
+        self.add("ratecell_displaced_clients_total", help, &[], Count(snapshot.displaced_clients));
         let help = "Requests credited to no client";
-        self.counter("ratecell_unattributed_requests_total", help, &[], snapshot.unattributed);
+        self.add("ratecell_unattributed_requests_total", help, &[], Count(snapshot.unattributed));
     }
 
     fn spells(&mut self, spells: &Histogram) {
@@ -188,13 +181,13 @@ impl Samples<'_> {
                 bound => bound.as_secs_f64().to_string(),
             };
             let help = "Finished spells of throttling, by length";
-            self.counter("ratecell_throttled_seconds_bucket", help, &[("le", &bound)], so_far);
+            self.add("ratecell_throttled_seconds_bucket", help, &[("le", &bound)], Count(so_far));
         }
         let help = "Finished spells of throttling";
-        self.counter("ratecell_throttled_seconds_count", help, &[], spells.count);
+        self.add("ratecell_throttled_seconds_count", help, &[], Count(spells.count));
         // A gauge only because the facade's counters are whole numbers.
         let help = "Total length of the finished spells of throttling";
-        self.gauge("ratecell_throttled_seconds_sum", help, &[], spells.sum.as_secs_f64());
+        self.add("ratecell_throttled_seconds_sum", help, &[], Level(spells.sum.as_secs_f64()));
     }
 }
 

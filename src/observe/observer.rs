@@ -11,7 +11,7 @@ use super::time::SteadyClock;
 use super::{Client, ClientId, Counter, EventKind, ObserverBuilder, Snapshot};
 use crate::key::KeyHasher;
 use crate::sync::{AtomicU64, Ordering::Relaxed};
-use crate::{Clock, Decision, Limiter, Outcome};
+use crate::{Decision, Limiter, Outcome};
 
 const NANOS_BETWEEN_FULL_TABLES: u64 = 60_000_000_000;
 
@@ -41,7 +41,7 @@ pub(super) struct Shared {
 impl Observer {
     /// An observer of counts, tables and bans, which follows no clients.
     pub fn new() -> Self {
-        Self::assemble(None, Clock::default(), None, None)
+        Self::assemble(Self::builder(), None)
     }
 
     /// Starts an observer that can also [follow clients](ObserverBuilder::clients).
@@ -49,17 +49,12 @@ impl Observer {
         ObserverBuilder::new()
     }
 
-    pub(super) fn assemble(
-        name: Option<String>,
-        clock: Clock,
-        seed: Option<u64>,
-        clients: Option<Clients>,
-    ) -> Self {
+    pub(super) fn assemble(builder: ObserverBuilder, clients: Option<Clients>) -> Self {
         let lanes = Counter::lanes_for_this_machine();
         Self(Arc::new(Shared {
-            name,
-            clock: SteadyClock::start(clock),
-            hasher: KeyHasher::new(seed),
+            name: builder.name,
+            clock: SteadyClock::start(builder.clock.unwrap_or_default()),
+            hasher: KeyHasher::new(builder.seed),
             limits: Registry::new(lanes),
             tiers: Registry::new(lanes),
             routes: Registry::new(lanes),

@@ -54,9 +54,7 @@ impl Registry {
     }
 
     pub(super) fn series(&self) -> Vec<Series> {
-        let names = self.names();
-        let entries = names.entries.iter();
-        entries
+        (self.names().entries.iter())
             .map(|(name, entry)| Series { name: name.clone(), counts: entry.counter.counts() })
             .collect()
     }
@@ -78,12 +76,9 @@ impl Registry {
     }
 
     pub(super) fn memory_bytes(&self) -> usize {
-        let names = self.names();
-        let entries = names.entries.iter();
-        entries
-            .map(|(name, entry)| {
-                name.len() + size_of::<Registered>() + entry.counter.memory_bytes()
-            })
-            .sum()
+        let bytes = |(name, entry): (&String, &Registered)| {
+            name.len() + size_of::<Registered>() + entry.counter.memory_bytes()
+        };
+        self.names().entries.iter().map(bytes).sum()
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Request;
 use super::ban::Bans;
-use super::layout::{Access, BanLayout, Layout, LimitLayout, Subject};
+use super::layout::{Access, BanLayout, Layout, LimitLayout, RuleLayout, Subject, TierLayout};
 use super::mode::ModeSwitch;
 use super::network::{self, NetworkMap};
 use super::predecessors::predecessors;
@@ -142,7 +142,9 @@ impl Compiled {
                 Subject::Network(network) => networks.push((*network, *tier)),
             }
         }
-        let observer: Option<&Observer> = environment.observer.as_ref();
+        let observer = environment.observer.as_ref();
+        let tier_counter = |tier: &TierLayout| Some(observer?.tier(&tier.name));
+        let rule_counter = |rule: &RuleLayout| Some(observer?.route(&rule.name));
         Ok(Self {
             limits,
             bans: bans.map_or_else(OnceLock::new, OnceLock::from),
@@ -154,16 +156,8 @@ impl Compiled {
                 .any(|limit| limit.table.settings.algorithm == Algorithm::LeakyBucket),
             observer: observer.cloned(),
             rule_index: RuleIndex::new(&layout.rules),
-            tier_counters: layout
-                .tiers
-                .iter()
-                .filter_map(|tier| Some(observer?.tier(&tier.name)))
-                .collect(),
-            rule_counters: layout
-                .rules
-                .iter()
-                .filter_map(|rule| Some(observer?.route(&rule.name)))
-                .collect(),
+            tier_counters: Vec::from_iter(layout.tiers.iter().filter_map(tier_counter)),
+            rule_counters: Vec::from_iter(layout.rules.iter().filter_map(rule_counter)),
             lists: NetworkMap::new(layout.lists.clone()),
             tier_by_name,
             tier_by_client,

@@ -1,5 +1,6 @@
 //! A policy in force.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -148,14 +149,9 @@ impl Policy {
         let limits = current.layout.limits.iter().zip(&current.limits);
         let mut named = limits.filter(|(layout, _)| layout.name == limit).peekable();
         if named.peek().is_none() {
-            let mut names: Vec<&str> =
-                current.layout.limits.iter().map(|limit| &*limit.name).collect();
-            names.sort_unstable();
-            names.dedup();
-            return Err(Error::new(format!(
-                "there is no limit {limit:?}; use one of {}",
-                names.join(", ")
-            )));
+            let names = BTreeSet::from_iter(current.layout.limits.iter().map(|it| &*it.name));
+            let names = Vec::from_iter(names).join(", ");
+            return Err(Error::new(format!("there is no limit {limit:?}; use one of {names}")));
         }
         named.for_each(|(_, live)| change(live));
         Ok(())

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
-use super::layout::{Layout, Subject};
+use super::layout::{Layout, LimitLayout, Subject};
 use super::network;
 use crate::Quota;
 
@@ -33,12 +33,8 @@ pub(super) fn check_memory(layout: &Layout, most: u64) -> Result<(), String> {
         return Ok(());
     }
     let largest = layout.limits.iter().max_by_key(|limit| limit.memory_bytes);
-    let hint = largest.map_or_else(String::new, |limit| {
-        format!(
-            " (the largest limit is {:?}, with {})",
-            limit.name,
-            size(limit.memory_bytes as u64)
-        )
+    let hint = largest.map_or_else(String::new, |LimitLayout { name, memory_bytes, .. }| {
+        format!(" (the largest limit is {name:?}, with {})", size(*memory_bytes as u64))
     });
     Err(format!(
         "the tables would take {}, and the most is {}; lower a capacity{hint}, or set \
