@@ -167,22 +167,18 @@ fn publish(report: &Report<'_>, replayer: &Replayer<'_>, output: &Output) -> Res
 fn tell_what_logs_hide(run: &Run) {
     let Replayed::Policy(counts) = &run.replayed else { return };
     let PolicyCounts { file, limits, .. } = counts;
+    let warn = |what| tell("warning", format_args!("{file}: {what}"));
+    let note = |what| tell("note", format_args!("{file}: {what}"));
     if counts.without_status > 0 {
         let requests = counted(counts.without_status, "request");
-        tell(
-            "warning",
-            format_args!(
-                "{file}: the log shows no status for {requests}, which count_only and refund_on \
-                 therefore left charged; if a field holds it, name that with --status"
-            ),
-        );
+        warn(format!(
+            "the log shows no status for {requests}, which count_only and refund_on therefore \
+             left charged; if a field holds it, name that with --status"
+        ));
     }
     if counts.without_address > 0 {
         let requests = counted(counts.without_address, "request");
-        tell(
-            "warning",
-            format_args!("{file}: its network lists missed {requests} logged without an address"),
-        );
+        warn(format!("its network lists missed {requests} logged without an address"));
     }
     let names = |is_meant: fn(Quota) -> bool| {
         let meant = limits.iter().filter(|limit| is_meant(limit.quota));
@@ -190,15 +186,12 @@ fn tell_what_logs_hide(run: &Run) {
             .filter(|names| !names.is_empty())
     };
     if let Some(names) = names(|quota| quota.is_in_flight()) {
-        tell("note", format_args!("{file}: {UNSEEN_FLIGHTS}, so nothing is denied by {names}"));
+        note(format!("{UNSEEN_FLIGHTS}, so nothing is denied by {names}"));
     }
     if let Some(names) = names(|quota| quota.billing_day(1).is_ok()) {
-        tell(
-            "note",
-            format_args!(
-                "{file}: a log does not show clients' billing days, so months start as written in {names}"
-            ),
-        );
+        note(format!(
+            "a log does not show clients' billing days, so months start as written in {names}"
+        ));
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use ratecell::Quota;
 use ratecell::policy::{Client, Limit, Mode, Policy, PolicyConfig, Request, Rule, Tier};
 
-use crate::input::{Attribute, Attributes};
+use crate::input::{Attribute, Filter};
 
 /// One test of a request, such as `path=*.png` or `status=4xx`.
 #[derive(Clone)]
@@ -109,25 +109,17 @@ impl Matcher {
     }
 }
 
-pub struct Filter {
-    only: Vec<(Attribute, Matcher)>,
-    exclude: Vec<(Attribute, Matcher)>,
-}
-
-impl Filter {
-    pub fn new(only: &[Condition], exclude: &[Condition]) -> Result<Self> {
-        Ok(Self { only: matchers(only)?, exclude: matchers(exclude)? })
-    }
-
-    /// Whether the request meets no `--exclude`, and one `--only` for each attribute that has any.
-    pub fn keeps(&self, request: &Attributes<'_>) -> bool {
+/// Keeps a request that meets no `--exclude`, and one `--only` for each attribute that has any.
+pub fn filter(only: &[Condition], exclude: &[Condition]) -> Result<Filter> {
+    let (only, exclude) = (matchers(only)?, matchers(exclude)?);
+    Ok(Box::new(move |request| {
         let meets = |(attribute, matcher): &(Attribute, Matcher)| {
             matcher.matches(request[*attribute as usize])
         };
         let is_wanted = |attribute: Attribute| {
-            let mut choices = self.only.iter().filter(|(own, _)| *own == attribute).peekable();
+            let mut choices = only.iter().filter(|(own, _)| *own == attribute).peekable();
             choices.peek().is_none() || choices.any(meets)
         };
-        !self.exclude.iter().any(meets) && Attribute::ALL.into_iter().all(is_wanted)
-    }
+        !exclude.iter().any(meets) && Attribute::ALL.into_iter().all(is_wanted)
+    }))
 }

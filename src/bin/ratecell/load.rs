@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use crate::args::{Common, UsageError};
-use crate::filter::Filter;
-use crate::input::{
-    self, Attribute, Attributes, Doubt, FileSummary, Options, Traffic, YEAR_1973, text::printable,
-};
+use crate::filter::filter;
+use crate::input::text::printable;
+use crate::input::{self, Attribute, Doubt, FileSummary, Options, Traffic, YEAR_1973};
 use crate::output::units::counted;
 use crate::progress::Progress;
 use crate::read_ahead::ReadAhead;
@@ -52,8 +51,7 @@ pub fn load(Common { input, output, .. }: &Common, routes: bool) -> Result<Logs>
         paths.iter().map(|path| size(path).context(name(path))).collect::<Result<_>>()?;
     let total_size: Option<u64> = sizes.into_iter().sum();
     let conditions = Vec::from_iter(input.only.iter().chain(&input.exclude));
-    let filter = Filter::new(&input.only, &input.exclude)?;
-    let keeps: input::Filter = Box::new(move |request: &Attributes<'_>| filter.keeps(request));
+    let keeps = filter(&input.only, &input.exclude)?;
     let options = Options {
         key: input.key.clone(),
         time: input.time.clone(),
@@ -165,10 +163,8 @@ fn warn(source: &FileSummary, routes: bool, has_few_clients: bool) {
     }
     if let Some(other) = &layout.other_key {
         let key = &layout.key;
-        tell(
-            "note",
-            format_args!("{name}: clients are told apart by `{key}`; --key can choose `{other}`"),
-        );
+        let advice = format!("--key can choose `{other}`");
+        tell("note", format_args!("{name}: clients are told apart by `{key}`; {advice}"));
     }
     if routes && !layout.has[Attribute::Path as usize] {
         let advice = "if a field has them, name it with --path";

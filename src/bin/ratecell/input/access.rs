@@ -134,16 +134,14 @@ fn field(flag: &str, name: &str) -> Result<(String, Field)> {
         return Ok((number.to_string(), Field::Column(number - 1)));
     }
     let simple = simplify(name);
-    match FIELDS.iter().find(|(names, _)| names.contains(&&*simple)) {
-        Some((names, field)) => Ok((names[0].into(), *field)),
-        None => {
-            let names: Vec<&str> = FIELDS.iter().map(|(names, _)| names[0]).collect();
-            let (names, hint) = (names.join(", "), filter_hint(flag));
-            bail!(
-                "--{flag} {name}: an access log's fields are {names} or a number from 1, and --log-format can name others{hint}"
-            )
-        }
+    if let Some((names, field)) = FIELDS.iter().find(|(names, _)| names.contains(&&*simple)) {
+        return Ok((names[0].into(), *field));
     }
+    let names: Vec<&str> = FIELDS.iter().map(|(names, _)| names[0]).collect();
+    let (names, hint) = (names.join(", "), filter_hint(flag));
+    bail!(
+        "--{flag} {name}: an access log's fields are {names} or a number from 1, and --log-format can name others{hint}"
+    )
 }
 
 /// A line, split only as far as its time. What follows is split when a flag asks for it.

@@ -46,7 +46,7 @@ impl Detector {
             None if line.too_long => sink.skip(line, TOO_LONG),
             None => sink.skip(line, "it is neither a request nor a header"),
         }
-        if reader.is_none() && sink.skipped >= MAX_UNRECOGNISED {
+        if reader.is_none() && sink.summary.skipped >= MAX_UNRECOGNISED {
             self.finish(sink)?;
         }
         Ok(reader)
@@ -54,7 +54,7 @@ impl Detector {
 
     /// Says why no format was found, unless the file is empty.
     pub fn finish(&self, sink: &Sink<'_>) -> Result<()> {
-        match (&self.nearest, &sink.first_skipped) {
+        match (&self.nearest, &sink.summary.first_skipped) {
             (Some((_, lack)), _) => bail!("no line is readable; {lack}"),
             (None, Some(first)) => bail!(
                 "no line is in a known format; describe the lines with --log-format, which takes \

@@ -42,7 +42,6 @@ pub struct ChosenFields {
     pub cost: Option<usize>,
     /// Those and the rest, in the order of a `Record`.
     pub indices: [Option<usize>; ROLES],
-    pub in_milliseconds: bool,
     pub layout: Layout,
 }
 
@@ -100,15 +99,13 @@ pub fn choose(
     {
         keys = forwarded.clone();
     }
-    let absent = match (keys.is_empty(), times.is_empty()) {
-        (true, true) => Some((0, missing("the client or the time", "--key and --time", &None))),
-        (true, false) => Some((1, missing("the client", "--key", &options.key))),
-        (false, true) => Some((1, missing("the time", "--time", &options.time))),
-        (false, false) => None,
-    };
-    if let Some((found, message)) = absent {
-        return Err(Mismatch::Missing { found, message });
-    }
+    let absent = |found, message| Err(Mismatch::Missing { found, message });
+    match (keys.is_empty(), times.is_empty()) {
+        (true, true) => absent(0, missing("the client or the time", "--key and --time", &None)),
+        (true, false) => absent(1, missing("the client", "--key", &options.key)),
+        (false, true) => absent(1, missing("the time", "--time", &options.time)),
+        (false, false) => Ok(()),
+    }?;
     let key = only(&keys, "the client", "--key")?;
     let time = only(&times, "the time", "--time")?;
     let first = |ranks| best(ranks, &simple).first().copied();
@@ -144,11 +141,11 @@ pub fn choose(
         time,
         cost,
         indices: [Some(key), Some(time), date, cost, target, agent, status, method, address],
-        in_milliseconds: matches!(last_word, Some("ms" | "millis" | "milliseconds")),
         layout: Layout {
             format,
             key: shown(key),
             time: shown(time),
+            in_milliseconds: matches!(last_word, Some("ms" | "millis" | "milliseconds")),
             other_key: other_key.map(shown),
             has: [target, agent, status, method].map(|index| index.is_some()),
             ..Layout::default()

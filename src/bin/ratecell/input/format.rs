@@ -21,6 +21,17 @@ pub enum Format {
     Csv(CsvLog),
 }
 
+impl Format {
+    fn layout(&self) -> &Layout {
+        match self {
+            Self::Access(log) => &log.layout,
+            Self::Pattern(log) => log.layout(),
+            Self::Json(json) => &json.chosen.layout,
+            Self::W3c(W3cLog { chosen, .. }) | Self::Csv(CsvLog { chosen, .. }) => &chosen.layout,
+        }
+    }
+}
+
 pub struct Reader {
     format: Format,
     /// Outermost first. A line may lack any of them.
@@ -35,23 +46,19 @@ impl Reader {
 
     /// Tells the sink what the format says about the file.
     pub fn prepare(&self, sink: &mut Sink<'_>) {
-        let chosen = match &self.format {
-            Format::Access(_) => return,
-            Format::Pattern(log) => {
-                log.prepare(&mut sink.times);
-                log.chosen()
-            }
-            Format::Json(json) => &json.chosen,
-            Format::W3c(W3cLog { chosen, .. }) | Format::Csv(CsvLog { chosen, .. }) => chosen,
-        };
-        if chosen.in_milliseconds {
+        if let Format::Pattern(log) = &self.format {
+            log.prepare(&mut sink.times);
+        }
+        if self.format.layout().in_milliseconds {
             sink.times.expect(TimeFormat::Milliseconds);
         }
         if let Format::W3c(_) = self.format {
             sink.times.assume_utc();
         }
-        if matches!(self.format, Format::W3c(_) | Format::Csv(_)) && sink.skipped <= MAX_TITLE {
-            (sink.skipped, sink.first_skipped) = (0, None);
+        if matches!(self.format, Format::W3c(_) | Format::Csv(_))
+            && sink.summary.skipped <= MAX_TITLE
+        {
+            (sink.summary.skipped, sink.summary.first_skipped) = (0, None);
         }
     }
 
@@ -68,7 +75,7 @@ impl Reader {
         if matches!(self.format, Format::Access(_)) && self.prefixes.is_empty() {
             line = Prefix::Syslog.strip(line).unwrap_or(line);
         }
-        let (is_sampled, skipped) = (sink.survey.samples_next(), sink.skipped);
+        let (is_sampled, skipped) = (sink.survey.samples_next(), sink.summary.skipped);
         if is_sampled {
             for (name, value) in self.fields(line.text) {
                 sink.survey.note_field(name, &value);
@@ -82,10 +89,10 @@ impl Reader {
             Format::Json(json) => json.read(line, sink),
             Format::W3c(log) => log.read(line, sink),
         }?;
-        if is_sampled && sink.skipped > skipped && self.other_format.is_none() {
+        if is_sampled && sink.summary.skipped > skipped && self.other_format.is_none() {
             let known = PatternLog::detect(line.text, sink.options).and_then(Result::ok);
-            let name = known.map(|log| log.chosen().layout.format);
-            self.other_format = name.filter(|name| *name != self.layout(None).format);
+            let name = known.map(|log| log.layout().format);
+            self.other_format = name.filter(|name| *name != self.format.layout().format);
         }
         Ok(())
     }
@@ -107,7 +114,7 @@ impl Reader {
             |separator| matches!(CsvLog::detect(line.text, separator, options), Some(Ok(_)));
         // Every row has the columns that are chosen by number.
         let by_number = |flag: &String| flag.parse::<usize>().is_ok();
-        sink.requests + sink.filtered == 0
+        sink.summary.requests + sink.summary.filtered == 0
             && line.number <= MAX_TITLE
             && !table.could_hold(line)
             && !options.time.as_ref().is_some_and(by_number)
@@ -116,19 +123,11 @@ impl Reader {
 
     /// `container` is the runtime whose file this is, if any.
     pub fn layout(&self, container: Option<&'static str>) -> Layout {
-        let layout = match &self.format {
-            Format::Access(log) => &log.layout,
-            Format::Pattern(log) => &log.chosen().layout,
-            Format::Json(json) => &json.chosen.layout,
-            Format::W3c(W3cLog { chosen, .. }) | Format::Csv(CsvLog { chosen, .. }) => {
-                &chosen.layout
-            }
-        };
         let prefixes = self.prefixes.iter().map(|prefix| prefix.name());
         Layout {
             wrappers: container.into_iter().chain(prefixes).collect(),
             other_format: self.other_format,
-            ..layout.clone()
+            ..self.format.layout().clone()
         }
     }
 

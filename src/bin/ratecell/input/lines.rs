@@ -75,13 +75,9 @@ impl<R: Read> Lines<R> {
         let text = &self.buffer[self.start..][..if too_long { 0 } else { length }];
         self.start += length + usize::from(terminated);
         self.number += 1;
-        Ok(Some(Line {
-            number: self.number,
-            // Files joined by `cat` keep their byte-order marks.
-            text: text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text),
-            too_long,
-            stamp: b"",
-        }))
+        // Files joined by `cat` keep their byte-order marks.
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        Ok(Some(Line { too_long, ..Line::new(self.number, text) }))
     }
 
     /// Reads more behind what is left; false at the end of the input.

@@ -69,6 +69,7 @@ pub struct Options {
 }
 
 /// How one file was read.
+#[derive(Default)]
 pub struct FileSummary {
     pub name: String,
     /// `None` for an empty file.
@@ -91,6 +92,7 @@ pub struct Layout {
     pub other_format: Option<&'static str>,
     pub key: String,
     pub time: String,
+    pub in_milliseconds: bool,
     /// Another field that could as well have named the client.
     pub other_key: Option<String>,
     /// Whether there is a field for each of [`Attribute::ALL`].
@@ -125,15 +127,14 @@ pub fn read(
     for line in container.unfinished() {
         sink.skip(line, "the container's runtime split it, and its last piece is missing");
     }
-    if reader.is_none() {
+    let Some(reader) = reader else {
         detector.finish(&sink)?;
-    }
-    let layout = reader.map(|reader| reader.layout(container.runtime));
-    let doubt = layout.as_ref().and_then(|layout| sink.survey.doubt(&layout.key));
-    if let Some(Layout { format, .. }) =
-        layout.as_ref().filter(|_| sink.requests + sink.filtered == 0)
-    {
-        match (&sink.first_skipped, doubt) {
+        return Ok(FileSummary { name: name.to_owned(), ..sink.summary });
+    };
+    let layout = reader.layout(container.runtime);
+    let (format, doubt) = (layout.format, sink.survey.doubt(&layout.key));
+    if sink.summary.requests + sink.summary.filtered == 0 {
+        match (&sink.summary.first_skipped, doubt) {
             (Some(first), Some(Doubt { reason, better_key })) if first.reason == NO_CLIENT => {
                 let advice = better_key.map_or(
                     "have the server log the client's address, or name another field with --key"
@@ -143,7 +144,7 @@ pub fn read(
                 bail!("no line names a client: {reason}; {advice}")
             }
             // Much else has a word in brackets before a quote.
-            (Some(first), _) if *format == access::NAME => bail!(
+            (Some(first), _) if format == access::NAME => bail!(
                 "no line is readable as an {format}; if they are in another format, describe it \
                  with --log-format. The first is {first}"
             ),
@@ -152,15 +153,9 @@ pub fn read(
         }
     }
     sink.costs.finish()?;
-    let summary = FileSummary {
-        name: name.to_owned(),
-        layout,
-        requests: sink.requests,
-        filtered: sink.filtered,
-        skipped: sink.skipped,
-        first_skipped: sink.first_skipped,
-        doubt: doubt.filter(|_| options.key.is_none()),
-    };
+    let doubt = doubt.filter(|_| options.key.is_none());
+    let summary =
+        FileSummary { name: name.to_owned(), layout: Some(layout), doubt, ..sink.summary };
     traffic.number_clients()?;
     Ok(summary)
 }

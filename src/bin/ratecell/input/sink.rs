@@ -10,7 +10,7 @@ use super::lines::Line;
 use super::survey::Survey;
 use super::text::excerpt;
 use super::time::{TimeFault, TimeReader};
-use super::{Attribute, Attributes, Options, Origin, Traffic, client};
+use super::{Attribute, Attributes, FileSummary, Options, Origin, Traffic, client};
 
 pub const NO_CLIENT: &str = "its field for the client is empty";
 
@@ -71,10 +71,7 @@ pub struct Sink<'a> {
     pub times: TimeReader,
     pub costs: CostReader,
     pub survey: Survey,
-    pub requests: u64,
-    pub filtered: u64,
-    pub skipped: u64,
-    pub first_skipped: Option<Skipped>,
+    pub summary: FileSummary,
     time: Vec<u8>,
     key: Vec<u8>,
     route: Vec<u8>,
@@ -88,10 +85,7 @@ impl<'a> Sink<'a> {
             times: TimeReader::new(options.time_format.clone(), options.zone.clone()),
             costs: CostReader::default(),
             survey: Survey::default(),
-            requests: 0,
-            filtered: 0,
-            skipped: 0,
-            first_skipped: None,
+            summary: FileSummary::default(),
             time: Vec::new(),
             key: Vec::new(),
             route: Vec::new(),
@@ -110,8 +104,8 @@ impl<'a> Sink<'a> {
     }
 
     pub fn skip(&mut self, line: Line<'_>, reason: &'static str) {
-        self.skipped += 1;
-        self.first_skipped.get_or_insert_with(|| Skipped {
+        self.summary.skipped += 1;
+        self.summary.first_skipped.get_or_insert_with(|| Skipped {
             line: line.number,
             reason,
             text: excerpt(line.text, 160),
@@ -138,11 +132,8 @@ impl<'a> Sink<'a> {
             }
         };
         let key = record.key.trim_ascii();
-        let cost = self
-            .options
-            .cost
-            .as_ref()
-            .map(|_| self.costs.read(record.cost.trim_ascii(), line.number));
+        let has_cost = self.options.cost.is_some();
+        let cost = has_cost.then(|| self.costs.read(record.cost.trim_ascii(), line.number));
         match (time, key, cost.transpose()) {
             (Err(reason), ..) | (.., Err(reason)) => self.skip(line, reason),
             (_, b"" | b"-", _) => self.skip(line, NO_CLIENT),
@@ -160,7 +151,7 @@ impl<'a> Sink<'a> {
         if roles > CORE_ROLES {
             let attributes = &record.attributes();
             if self.options.filter.as_ref().is_some_and(|keeps| !keeps(attributes)) {
-                self.filtered += 1;
+                self.summary.filtered += 1;
                 return Ok(());
             }
             if keeps_attributes {
@@ -176,7 +167,7 @@ impl<'a> Sink<'a> {
                 route = Some((write_route(attributes, &mut self.route), origin(record), status));
             }
         }
-        self.requests += 1;
+        self.summary.requests += 1;
         self.traffic.push(time, client, cost, route)
     }
 }

@@ -4,12 +4,13 @@ use super::Report;
 use super::units::{bytes, counted, duration, number, percent, period};
 use crate::replay::{LimitCounts, PolicyCounts, Replayed, Run, Slice, Throttled};
 
+#[derive(PartialEq)]
 pub struct Listing {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<String>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Column {
     /// The heading, in two lines. The first may be empty.
     pub heading: [&'static str; 2],
@@ -85,18 +86,21 @@ pub fn breakdowns(runs: &[Run]) -> Vec<(String, Listing)> {
     distinct_lists(runs, |run| listing(columns, &run.denials.breakdown))
 }
 
-/// Runs with the same list share one.
 fn distinct_lists(runs: &[Run], list_of: impl Fn(&Run) -> Listing) -> Vec<(String, Listing)> {
-    let mut lists: Vec<(String, Listing)> = Vec::new();
+    titled(runs, list_of).into_iter().filter(|(_, list)| !list.rows.is_empty()).collect()
+}
+
+/// Some part of each run, under its title. Runs with the same part share one.
+pub fn titled<'a, T: PartialEq>(runs: &'a [Run], of: impl Fn(&'a Run) -> T) -> Vec<(String, T)> {
+    let mut parts: Vec<(String, T)> = Vec::new();
     for run in runs {
-        let list = list_of(run);
-        match lists.iter_mut().find(|(_, known)| known.rows == list.rows) {
+        let part = of(run);
+        match parts.iter_mut().find(|(_, known)| *known == part) {
             Some((title, _)) => *title += &format!("; {}", run.title()),
-            None if list.rows.is_empty() => {}
-            None => lists.push((run.title(), list)),
+            None => parts.push((run.title(), part)),
         }
     }
-    lists
+    parts
 }
 
 pub fn limits(policy: &PolicyCounts) -> Listing {

@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 
 use anyhow::Result;
 
-use super::super::Options;
 use super::super::fields::{self, ChosenFields, Mismatch};
 use super::super::known_names::PREFIX_TIME;
 use super::super::lines::Line;
 use super::super::sink::{Record, Sink};
 use super::super::text::excerpt;
 use super::super::time::{TimeFault, TimeReader};
+use super::super::{Layout, Options};
 use super::known::{KNOWN, Known};
 use super::{Pattern, Shape, Span};
 
@@ -78,8 +78,8 @@ impl PatternLog {
         Ok(Self { forms, is_utc: false, spans: Vec::new() })
     }
 
-    pub fn chosen(&self) -> &ChosenFields {
-        &self.forms[0].chosen
+    pub fn layout(&self) -> &Layout {
+        &self.forms[0].chosen.layout
     }
 
     /// Tells `times` what the format says about them.

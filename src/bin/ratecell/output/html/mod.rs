@@ -103,18 +103,10 @@ fn over_time(report: &Report<'_>, replayer: &Replayer<'_>) -> Result<Html> {
     let timeline = &replayer.timeline;
     let requests = timeline.requests(replayer.traffic);
     // Runs that coincide would hide each other, so they share a line.
-    let mut denials: Vec<Series<'_>> = Vec::new();
-    for run in &report.runs {
-        let counts = &run.denials.over_time[..];
-        match denials.iter_mut().find(|series| series.counts == counts) {
-            Some(series) => series.name += &format!("; {}", run.title()),
-            None => denials.push(Series {
-                name: run.title(),
-                counts,
-                colour: COLOURS[denials.len() % COLOURS.len()],
-            }),
-        }
-    }
+    let lines = tables::titled(&report.runs, |run| &run.denials.over_time);
+    let denials: Vec<Series<'_>> = (lines.into_iter().zip(COLOURS.into_iter().cycle()))
+        .map(|((name, counts), colour)| Series { name, counts, colour })
+        .collect();
     let step = period(timeline.step());
     let all = [Series { name: "all requests".into(), counts: &requests, colour: GREY }];
     Ok(section(
