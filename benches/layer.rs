@@ -48,7 +48,7 @@ struct Workload {
     has_content_type: bool,
 }
 
-const WORKLOADS: [Workload; 4] = [
+const WORKLOADS: [Workload; 5] = [
     Workload::allowed("allowed, 1,000 clients", 1_000, 1_000_000),
     Workload::allowed("allowed, 100,000 clients", 100_000, 100),
     Workload {
@@ -63,6 +63,8 @@ const WORKLOADS: [Workload; 4] = [
         status: StatusCode::TOO_MANY_REQUESTS,
         has_content_type: false,
     },
+    // Every response has a balance and a reset time that none had before.
+    Workload::allowed("allowed, one client", 1, 100_000_000),
 ];
 
 impl Workload {

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use crate::engine::{CachedRule, Host};
 use crate::storage::{SharedMemory, Storage};
 use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::{Builder, Limiter, Quota};
@@ -57,6 +58,14 @@ impl Process {
             Self { limiter: limiter.unwrap(), seat: seat.unwrap() }
         };
         (1..=count).map(start).collect()
+    }
+
+    /// A handle such as a process gets that opens the file now.
+    pub fn join(&self) -> Limiter {
+        let mut joined = self.limiter.clone();
+        let changes = joined.region().header.rules.changes();
+        joined.cached = CachedRule::own(joined.engine().own_rule(), changes, joined.config());
+        joined
     }
 
     /// Call it once the process's thread has stopped for ever.

@@ -147,3 +147,17 @@ fn permits_and_calendars_do_not_allocate() {
     });
     assert_eq!(counted.count_total, 0);
 }
+
+#[cfg(feature = "http")]
+#[test]
+fn the_fields_of_a_balance_that_recurs_allocate_only_their_map() {
+    use ratecell::http::{Answer, Fields, Reset};
+
+    let limiter =
+        Limiter::builder(Quota::per_day(5_000), 10).clock(ManualClock::new()).build().unwrap();
+    let (decision, fields) = (limiter.check("a"), Fields::default().x_ratelimit(Reset::Seconds));
+    let answer = || drop(Answer::of_decision(&decision, limiter.quota(), fields));
+    answer();
+    // Its indices and its entries.
+    assert_eq!(measure(answer).count_total, 2);
+}

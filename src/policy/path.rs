@@ -19,7 +19,7 @@ pub(super) struct Segments<'a> {
 }
 
 impl<'a> Segments<'a> {
-    const NONE: Self = Self {
+    pub(super) const NONE: Self = Self {
         first: [&[]; MAX_SEGMENTS],
         last: &[],
         depth: 0,
@@ -29,20 +29,19 @@ impl<'a> Segments<'a> {
     };
 
     /// Split at each `/`, as axum and most other routers do. Empty and dot segments stay.
+    /// It fills in [`NONE`](Self::NONE), since returning one would copy it.
     #[inline]
-    pub(super) fn as_sent(path: &'a [u8]) -> Self {
-        let (leading_slash, trailing_slash) = (path.starts_with(b"/"), path.ends_with(b"/"));
-        let mut split = Self { leading_slash, trailing_slash, ..Self::NONE };
-        let path = &path[usize::from(leading_slash)..];
+    pub(super) fn split_as_sent(&mut self, path: &'a [u8]) {
+        (self.leading_slash, self.trailing_slash) = (path.starts_with(b"/"), path.ends_with(b"/"));
+        let path = &path[usize::from(self.leading_slash)..];
         for piece in path.split_inclusive(|&byte| byte == b'/') {
             let segment = piece.strip_suffix(b"/").unwrap_or(piece);
-            split.is_resolved &= !matches!(segment, b"" | b"." | b"..") && !segment.contains(&b'%');
-            if let Some(place) = split.first.get_mut(split.depth) {
+            self.is_resolved &= !matches!(segment, b"" | b"." | b"..") && !segment.contains(&b'%');
+            if let Some(place) = self.first.get_mut(self.depth) {
                 *place = segment;
             }
-            (split.last, split.depth) = (segment, split.depth + 1);
+            (self.last, self.depth) = (segment, self.depth + 1);
         }
-        split
     }
 
     /// Split at `%2F` too, with empty and dot segments resolved.

@@ -62,6 +62,16 @@ fn a_slow_batch_is_not_denied_on_an_old_reading_of_the_clock() {
 }
 
 #[test]
+fn a_batch_sees_a_manual_clock_move_after_its_first_denial() {
+    let rig = Rig::new(Algorithm::Gcra, "1/s");
+    assert!(rig.check("a").is_allowed());
+    rig.check_batch(["a"; 2], |index, decision| {
+        assert_eq!(decision.is_allowed(), index == 1);
+        rig.clock.advance(secs(1));
+    });
+}
+
+#[test]
 fn an_old_timestamp_does_not_backdate_a_new_key() {
     for kind in Kind::all() {
         let rig = Rig::new(kind, "4/s");

@@ -5,7 +5,7 @@ use futures_util::FutureExt;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
 use ratecell::ManualClock;
-use ratecell::http::{Fields, RateLimitLayer, Reset};
+use ratecell::http::{Answer, Fields, RateLimitLayer, Reset};
 use ratecell::policy::{Policy, PolicyConfig};
 use tower::{Layer, Service, ServiceExt};
 use tower_http::cors::CorsLayer;
@@ -262,6 +262,33 @@ async fn more_quotas_than_are_kept_as_text_each_get_their_own_fields() {
 }
 
 #[test]
+fn more_balances_than_are_kept_as_text_each_get_their_own_fields() {
+    // The same remainders, with two waits.
+    let limiters = [("7200/2h", 1), ("7200/4h", 2)].map(|(quota, wait)| (limiter(quota).0, wait));
+    for left in (0..7_200).rev() {
+        for (limiter, wait) in &limiters {
+            let answer =
+                Answer::of_decision(&limiter.check("a"), limiter.quota(), Fields::default());
+            let fields = answer.into_response::<Vec<u8>>().into_parts().0.headers;
+            assert_eq!(fields["ratelimit"], format!("\"default\";r={left};t={wait}"));
+            assert_eq!(fields["x-ratelimit-remaining"], left.to_string());
+        }
+    }
+}
+
+#[test]
+fn a_kept_balance_is_not_sent_for_another_wait() {
+    let (limiter, clock) = limiter("1/2h");
+    assert!(limiter.check("a").is_allowed());
+    for wait in (1..=7_200).rev() {
+        let answer = Answer::of_decision(&limiter.check("a"), limiter.quota(), Fields::default());
+        let expected = format!("\"default\";r=0;t={wait}");
+        assert!(answer.headers().any(|field| field == ("ratelimit", &expected)), "{expected}");
+        clock.advance(std::time::Duration::from_secs(1));
+    }
+}
+
+#[test]
 fn the_default_fields_take_at_most_two_allocations_more_than_a_single_header() {
     let allocations = |fields, has_own_header| {
         let layer = layer("100/min").fields(fields).peer_address(|_| Some([10, 0, 0, 1].into()));
@@ -280,7 +307,7 @@ fn the_default_fields_take_at_most_two_allocations_more_than_a_single_header() {
         allocations(Fields::default(), has_own_header);
         let more =
             allocations(Fields::default(), has_own_header) - allocations(Fields::none(), true);
-        // `RateLimit-Policy` takes another if an earlier test has the slot where it would be kept.
-        assert!([50, 100].contains(&more), "{more}");
+        // Each list takes one if another test has the slot where it would be kept.
+        assert!(more <= 100, "{more}");
     }
 }

@@ -30,6 +30,16 @@ fn a_batch_races_for_the_last_unit() {
     }
 }
 
+/// A pending cell can be read twice alike, and is still no debt.
+#[test]
+fn a_batch_meets_its_key_pending() {
+    Model::new(|| World::new("2/min"))
+        .thread(BATCHES[1])
+        .thread(&[|w| w.check("ann")])
+        .requiring(|history| history.count(Allowed) == 2)
+        .check();
+}
+
 /// After two changes a cell has the epoch of the handle's first rule again.
 #[test]
 fn a_batch_against_a_second_quota_change() {

@@ -8,7 +8,7 @@ use ratecell::Outcome::{self, Allowed, Limited};
 use ratecell::hooks::Process;
 use ratecell::{Builder, CachedClock, Limiter, ManualClock, WhenFull};
 
-use crate::world::{KINDS, SEED, log, quota};
+use crate::world::{KINDS, SEED, fixed_window, log, quota};
 
 struct Crash<T: 'static> {
     quota: &'static str,
@@ -230,6 +230,21 @@ fn a_bank_that_is_being_rewritten_is_not_taken_for_damaged() {
             |p| p.limiter.peek("ann").limit() != 9 && p.limiter.quota().count() != 9,
         ],
         is_required: |_, answers| answers[1] == Some(true),
+    }
+    .check_without_a_death(2, 1);
+}
+
+/// Its rule is the new one, while the key's cell may still be under the old.
+#[test]
+fn a_process_joins_during_a_quota_change() {
+    Crash {
+        quota: "3/min",
+        kind: fixed_window,
+        set_up: |limiter| assert!(limiter.check("ann").is_allowed()),
+        threads: &[|p| p.try_set_quota(quota("4/min")), |p| p.join().check("ann").is_allowed()],
+        is_required: |survivor, answers| {
+            answers == [Some(true); 2] && survivor.limiter.peek("ann").remaining() == 2
+        },
     }
     .check_without_a_death(2, 1);
 }

@@ -37,6 +37,16 @@ fn a_lockout_begins_once() {
         .check();
 }
 
+/// Bob has taken ann's idle slot. Her refused checks must leave none pending.
+#[test]
+fn a_key_that_is_locked_out_takes_no_slot() {
+    let set_up = |w: &World| [w.check("ann"), w.advance(3_600), w.check("cid"), w.check("bob")];
+    Model::new(move || locking_out(1, 60, 9_000).after(set_up))
+        .threads(2, &[|w| w.check("ann")])
+        .afterwards(&[World::slots_taken])
+        .check();
+}
+
 /// Without the mark, bob's first denial would make the very word that ann's second expects.
 #[test]
 fn a_lifted_lockout_against_slot_reuse() {

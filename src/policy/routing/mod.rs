@@ -101,7 +101,8 @@ impl RuleIndex {
     #[inline]
     pub(super) fn find(&self, rules: &[RuleLayout], method: &str, target: &str) -> Readings {
         let path = path_of(target).as_bytes();
-        let sent = Segments::as_sent(path);
+        let mut sent = Segments::NONE;
+        sent.split_as_sent(path);
         let (lenient, literal) = self.first(rules, method, &sent);
         if sent.is_resolved {
             return [lenient, lenient, literal];

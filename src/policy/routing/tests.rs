@@ -100,7 +100,9 @@ fn of_a_thousand_rules_a_request_is_tried_against_at_most_one() {
         ("/api", &[]),
         (&long, &[]),
     ] {
-        let path = Segments::as_sent(path.as_bytes());
+        let mut split = Segments::NONE;
+        split.split_as_sent(path.as_bytes());
+        let path = split;
         let in_all = |rule: &usize| {
             index.0.iter().all(|column| column.possible(&path).iter().any(|own| own == *rule))
         };
