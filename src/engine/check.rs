@@ -118,10 +118,10 @@ impl<'a, H: Host> Engine<'a, H> {
             return self.cold_path(tag, cost, early);
         }
         match table.find_or_claim(tag, self) {
-            Some(Lookup::Live(Found { slot, seen, .. })) => {
-                if seen.epoch() == self.0.cached_rule().epoch && self.may_take_usual_path() {
-                    return self.long_usual_path(meter, tag, cost, early, (slot, seen));
-                }
+            Some(Lookup::Live(Found { slot, seen, .. }))
+                if seen.epoch() == self.0.cached_rule().epoch && self.may_take_usual_path() =>
+            {
+                return self.long_usual_path(meter, tag, cost, early, (slot, seen));
             }
             Some(Lookup::New(found, now)) => {
                 if self.no_absent_key_owes(now)
@@ -138,7 +138,7 @@ impl<'a, H: Host> Engine<'a, H> {
                     return decision;
                 }
             }
-            None => {}
+            _ => {}
         }
         self.cold_path(tag, cost, None)
     }
