@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 
 #[cfg(feature = "file")]
 use super::stable::StableKey;
+use super::writer::Sink;
 use super::{Key, KeyWriter};
 use crate::Quota;
 
@@ -75,11 +76,15 @@ impl KeyHasher {
         match self {
             Self::Local(secret) => {
                 let mut hasher = secret.build_hasher();
-                key.write_key(&mut KeyWriter::hashing(&mut hasher));
+                key.write_key(&mut KeyWriter(Sink::Hash(&mut hasher)));
                 hasher.finish()
             }
             #[cfg(feature = "file")]
-            Self::Stable(secret) => KeyWriter::hash_stably(secret.begin(), key),
+            Self::Stable(secret) => {
+                let mut state = secret.start;
+                key.write_key(&mut KeyWriter(Sink::Stable(secret, &mut state)));
+                state
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ const BYTES: u64 = 1;
 
 #[derive(Clone)]
 pub(crate) struct StableKey {
-    start: u64,
+    pub(super) start: u64,
     multiplier: u64,
     /// Moves a marked number away from the plain one, by a distance that is secret.
     marker: u64,
@@ -26,43 +26,31 @@ impl StableKey {
         Self { start, multiplier: multiplier | 1, marker: marker | 1, for_bytes, seed }
     }
 
+    /// The secret multiplier keeps collisions from being planned. The fixed one spreads consecutive
+    /// numbers evenly, whatever the secret is.
     #[inline(always)]
-    pub(super) fn begin(&self) -> StableHasher<'_> {
-        StableHasher { key: self, state: self.start }
+    pub(super) fn number(&self, state: &mut u64, value: u64) {
+        *state = fold(fold(*state ^ value, self.multiplier), GOLDEN_RATIO);
     }
-}
 
-pub(super) struct StableHasher<'a> {
-    key: &'a StableKey,
-    pub(super) state: u64,
+    #[inline(always)]
+    pub(super) fn marked(&self, state: &mut u64, mark: u64, value: u64) {
+        self.number(state, value ^ mark.wrapping_mul(self.marker));
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes(&self, state: &mut u64, value: &[u8]) {
+        #[inline(never)]
+        fn hash(key: &StableKey, value: &[u8]) -> u64 {
+            // Without a tweak, which the crate adds in a way that can panic.
+            key.for_bytes.hash(value)
+        }
+        self.marked(state, BYTES, hash(self, value));
+    }
 }
 
 #[inline(always)]
 fn fold(left: u64, right: u64) -> u64 {
     let product = u128::from(left) * u128::from(right);
     product as u64 ^ (product >> 64) as u64
-}
-
-impl StableHasher<'_> {
-    /// The secret multiplier keeps collisions from being planned. The fixed one spreads consecutive
-    /// numbers evenly, whatever the secret is.
-    #[inline(always)]
-    pub(super) fn number(&mut self, value: u64) {
-        self.state = fold(fold(self.state ^ value, self.key.multiplier), GOLDEN_RATIO);
-    }
-
-    #[inline(always)]
-    pub(super) fn marked(&mut self, mark: u64, value: u64) {
-        self.number(value ^ mark.wrapping_mul(self.key.marker));
-    }
-
-    #[inline(always)]
-    pub(super) fn bytes(&mut self, value: &[u8]) {
-        #[inline(never)]
-        fn hash(key: &StableKey, value: &[u8]) -> u64 {
-            // Without a tweak, which the crate adds in a way that can panic.
-            key.for_bytes.hash(value)
-        }
-        self.marked(BYTES, hash(self.key, value));
-    }
 }

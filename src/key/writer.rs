@@ -9,15 +9,16 @@ use ahash::AHasher;
 
 use super::Key;
 #[cfg(feature = "file")]
-use super::stable::StableHasher;
+use super::stable::StableKey;
 
 /// Receives the fields of a [`Key`]. Pass it on to their own `write_key`.
-pub struct KeyWriter<'a>(Sink<'a>);
+pub struct KeyWriter<'a>(pub(super) Sink<'a>);
 
-enum Sink<'a> {
+pub(super) enum Sink<'a> {
     Hash(&'a mut AHasher),
+    /// With the hash so far.
     #[cfg(feature = "file")]
-    Stable(StableHasher<'a>),
+    Stable(&'a StableKey, &'a mut u64),
     Bytes(&'a mut Vec<u8>),
 }
 
@@ -45,61 +46,18 @@ pub fn stable_bytes(key: impl Key) -> Vec<u8> {
     bytes
 }
 
-#[inline(always)]
-fn hash_marked(hasher: &mut AHasher, kind: Kind, detail: u8, value: u64) {
-    hasher.write_u128((kind as u128) << 72 | u128::from(detail) << 64 | u128::from(value));
-}
-
-#[inline(always)]
-fn hash_wide(hasher: &mut AHasher, kind: Kind, detail: u8, value: u128) {
-    hash_marked(hasher, kind, detail, (value >> 64) as u64);
-    hasher.write_u64(value as u64);
-}
-
-#[cfg(feature = "file")]
-impl StableHasher<'_> {
-    #[inline(always)]
-    fn narrow(&mut self, kind: Kind, detail: u8, value: u64) {
-        self.marked((kind as u64) << 8 | u64::from(detail), value);
-    }
-
-    #[inline(always)]
-    fn wide(&mut self, kind: Kind, detail: u8, value: u128) {
-        self.narrow(kind, detail, (value >> 64) as u64);
-        self.number(value as u64);
-    }
-}
-
 fn print(bytes: &mut Vec<u8>, text: fmt::Arguments<'_>) {
     // Writing to a `Vec` cannot fail.
     let _ = bytes.write_fmt(text);
 }
 
-impl<'a> KeyWriter<'a> {
-    #[inline(always)]
-    pub(super) fn hashing(hasher: &'a mut AHasher) -> Self {
-        Self(Sink::Hash(hasher))
-    }
-
-    #[cfg(feature = "file")]
-    #[inline(always)]
-    pub(super) fn hash_stably(hasher: StableHasher<'a>, key: &(impl Key + ?Sized)) -> u64 {
-        let mut writer = Self(Sink::Stable(hasher));
-        key.write_key(&mut writer);
-        // Nobody outside this file can make a writer with another sink.
-        if let Sink::Stable(hasher) = writer.0 { hasher.state } else { 0 }
-    }
-
+impl KeyWriter<'_> {
     #[inline(always)]
     pub(super) fn unsigned(&mut self, value: u128) {
         match (&mut self.0, u64::try_from(value)) {
-            (Sink::Hash(hasher), Ok(narrow)) => hasher.write_u64(narrow),
-            (Sink::Hash(hasher), Err(_)) => hash_wide(hasher, Kind::Wide, 0, value),
-            #[cfg(feature = "file")]
-            (Sink::Stable(hasher), Ok(narrow)) => hasher.number(narrow),
-            #[cfg(feature = "file")]
-            (Sink::Stable(hasher), Err(_)) => hasher.wide(Kind::Wide, 0, value),
+            (_, Ok(narrow)) => self.number(narrow),
             (Sink::Bytes(bytes), _) => print(bytes, format_args!("i{value};")),
+            _ => self.hash_wide(Kind::Wide, 0, value),
         }
     }
 
@@ -107,10 +65,8 @@ impl<'a> KeyWriter<'a> {
     pub(super) fn signed(&mut self, value: i128) {
         match &mut self.0 {
             _ if value >= 0 => self.unsigned(value as u128),
-            Sink::Hash(hasher) => hash_wide(hasher, Kind::Negative, 0, value as u128),
-            #[cfg(feature = "file")]
-            Sink::Stable(hasher) => hasher.wide(Kind::Negative, 0, value as u128),
             Sink::Bytes(bytes) => print(bytes, format_args!("i{value};")),
+            _ => self.hash_wide(Kind::Negative, 0, value as u128),
         }
     }
 
@@ -118,11 +74,11 @@ impl<'a> KeyWriter<'a> {
     pub(super) fn bytes(&mut self, value: &[u8]) {
         match &mut self.0 {
             // With AES instructions, ahash takes no bytes and the number 0 for the same field.
-            Sink::Hash(hasher) if value.is_empty() => hash_marked(hasher, Kind::Empty, 0, 0),
+            Sink::Hash(_) if value.is_empty() => self.hash_marked(Kind::Empty, 0, 0),
             // ahash mixes in the length of each write, which keeps fields apart.
             Sink::Hash(hasher) => hasher.write(value),
             #[cfg(feature = "file")]
-            Sink::Stable(hasher) => hasher.bytes(value),
+            Sink::Stable(key, state) => key.bytes(state, value),
             Sink::Bytes(bytes) => {
                 print(bytes, format_args!("s{}:", value.len()));
                 bytes.extend_from_slice(value);
@@ -133,20 +89,38 @@ impl<'a> KeyWriter<'a> {
     #[inline(always)]
     pub(super) fn network(&mut self, address: IpAddr, length: u8) {
         match (&mut self.0, address) {
-            (Sink::Hash(hasher), IpAddr::V4(v4)) => {
-                hash_marked(hasher, Kind::V4, length, v4.to_bits().into());
-            }
-            (Sink::Hash(hasher), IpAddr::V6(v6)) => {
-                hash_wide(hasher, Kind::V6, length, v6.to_bits());
-            }
-            #[cfg(feature = "file")]
-            (Sink::Stable(hasher), IpAddr::V4(v4)) => {
-                hasher.narrow(Kind::V4, length, v4.to_bits().into())
-            }
-            #[cfg(feature = "file")]
-            (Sink::Stable(hasher), IpAddr::V6(v6)) => hasher.wide(Kind::V6, length, v6.to_bits()),
             (Sink::Bytes(bytes), _) => print(bytes, format_args!("a{address}/{length};")),
+            (_, IpAddr::V4(v4)) => self.hash_marked(Kind::V4, length, v4.to_bits().into()),
+            (_, IpAddr::V6(v6)) => self.hash_wide(Kind::V6, length, v6.to_bits()),
         }
+    }
+
+    #[inline(always)]
+    fn number(&mut self, value: u64) {
+        match &mut self.0 {
+            Sink::Hash(hasher) => hasher.write_u64(value),
+            #[cfg(feature = "file")]
+            Sink::Stable(key, state) => key.number(state, value),
+            Sink::Bytes(bytes) => print(bytes, format_args!("i{value};")),
+        }
+    }
+
+    #[inline(always)]
+    fn hash_marked(&mut self, kind: Kind, detail: u8, value: u64) {
+        let mark = (kind as u64) << 8 | u64::from(detail);
+        match &mut self.0 {
+            Sink::Hash(hasher) => hasher.write_u128(u128::from(mark) << 64 | u128::from(value)),
+            #[cfg(feature = "file")]
+            Sink::Stable(key, state) => key.marked(state, mark, value),
+            // Such a field is printed whole, and never comes here.
+            Sink::Bytes(_) => {}
+        }
+    }
+
+    #[inline(always)]
+    fn hash_wide(&mut self, kind: Kind, detail: u8, value: u128) {
+        self.hash_marked(kind, detail, (value >> 64) as u64);
+        self.number(value as u64);
     }
 }
 
