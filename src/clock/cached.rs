@@ -32,7 +32,7 @@ const COARSEST: Duration = Duration::from_secs(1);
 /// ```
 #[derive(Clone)]
 pub struct CachedClock {
-    dial: Arc<Dial>,
+    pub(super) dial: Arc<Dial>,
     /// What the thread copies to the dial.
     source: Option<Arc<Timeline>>,
 }
@@ -69,11 +69,7 @@ impl CachedClock {
     /// For models: a clock without a thread, which a limiter trusts never to step back.
     #[cfg(ratecell_loom)]
     pub fn following(clock: &super::ManualClock) -> Self {
-        Self { dial: clock.dial().clone(), source: None }
-    }
-
-    pub(super) fn dial(&self) -> &Arc<Dial> {
-        &self.dial
+        Self { dial: clock.dial.clone(), source: None }
     }
 
     /// Nanoseconds since the Unix epoch.

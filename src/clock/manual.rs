@@ -30,7 +30,7 @@ const START: Duration = Duration::from_secs(1_767_225_600);
 /// after. To replay an older log, set the clock first.
 #[derive(Clone, Debug)]
 pub struct ManualClock {
-    dial: Arc<Dial>,
+    pub(super) dial: Arc<Dial>,
     alarms: Arc<alarms::Alarms>,
 }
 
@@ -83,10 +83,6 @@ impl ManualClock {
         let woken = self.run_errands(&mut time.saturating_sub(self.now()));
         self.dial.raise(time);
         self.wake_sleepers(woken);
-    }
-
-    pub(super) fn dial(&self) -> &Arc<Dial> {
-        &self.dial
     }
 }
 

@@ -104,7 +104,7 @@ impl Clock {
         match &self.0 {
             Choice::System | Choice::Os => clamp(os::wall()),
             Choice::Cached(clock) => clock.read(),
-            Choice::Manual(clock) => clock.dial().read(),
+            Choice::Manual(clock) => clock.dial.read(),
             Choice::Custom(clock) => clock.read(),
         }
     }
@@ -124,7 +124,9 @@ impl Clock {
     #[cfg(feature = "tower")]
     pub(crate) fn sleep(&self, duration: Duration) -> Sleep {
         match &self.0 {
-            Choice::Manual(clock) => Sleep::until(clock, clock.now().saturating_add(duration)),
+            Choice::Manual(clock) => {
+                Sleep::Manual(clock.clone(), clock.now().saturating_add(duration), None)
+            }
             _ => Sleep::lasting(duration),
         }
     }

@@ -128,17 +128,6 @@ impl SharedTime {
 }
 
 #[cfg(all(feature = "file", target_os = "linux"))]
-impl super::Timeline {
-    /// The life that began at `origin`, on a clock that tells Unix time itself.
-    pub(crate) fn resume(clock: Clock, origin: i64) -> Result<Self, Error> {
-        let home = Arc::new(crossbeam_utils::CachePadded::new(SharedTime::default()));
-        home.begin(&clock)?;
-        home.resume(&clock, origin, 0)?;
-        Self::join(clock, home)
-    }
-}
-
-#[cfg(all(feature = "file", target_os = "linux"))]
 fn without_counter() -> System {
     System { machine: Os::new(), scale: OS }
 }

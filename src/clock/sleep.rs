@@ -22,10 +22,6 @@ impl Sleep {
             Self::Timer(Box::pin(tokio::time::sleep(duration)))
         }
     }
-
-    pub(super) fn until(clock: &ManualClock, time: Duration) -> Self {
-        Self::Manual(clock.clone(), time, None)
-    }
 }
 
 impl Future for Sleep {

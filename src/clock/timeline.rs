@@ -58,7 +58,7 @@ pub(crate) struct Timeline {
     dial: Arc<Dial>,
     /// Set for the CPU's counter and the OS's clock.
     system: Option<System>,
-    /// A copy from `shared`.
+    /// A copy from `shared`, unless the life was resumed.
     origin: i64,
     /// `LIFE_IN_NANOS`, which is too wide for an instruction to hold.
     life: u64,
@@ -76,6 +76,12 @@ impl Timeline {
         Self::join(clock, home)
     }
 
+    /// The life that began at `origin`, on a clock that tells Unix time itself.
+    #[cfg(all(feature = "file", target_os = "linux"))]
+    pub(crate) fn resume(clock: Clock, origin: i64) -> Result<Self, Error> {
+        Ok(Self { origin, ..Self::start(clock)? })
+    }
+
     /// For what cannot fail to be made. Where there is no clock, its time stands still.
     #[cfg(feature = "observe")]
     pub(crate) fn start_or_stand_still(clock: Clock) -> Self {
@@ -89,12 +95,12 @@ impl Timeline {
         let system = shared.system_for(&clock)?;
         let scale = system.as_ref().map_or(0, |system| system.scale);
         let (dial, clock_id) = match &clock.0 {
-            Choice::System | Choice::Os => (None, !scale),
-            Choice::Cached(cached) => (Some(cached.dial().clone()), cached.dial().id),
-            Choice::Manual(manual) => (Some(manual.dial().clone()), manual.dial().id),
-            Choice::Custom(custom) => (None, custom.id),
+            Choice::System | Choice::Os => (Dial::abandoned(), !scale),
+            Choice::Cached(cached) => (cached.dial.clone(), cached.dial.id),
+            Choice::Manual(manual) => (manual.dial.clone(), manual.dial.id),
+            Choice::Custom(custom) => (Dial::abandoned(), custom.id),
         };
-        let (dial, origin) = (dial.unwrap_or_else(Dial::abandoned), shared.origin());
+        let origin = shared.origin();
         Ok(Self {
             scale,
             shared,
@@ -205,7 +211,10 @@ impl Timeline {
     pub(crate) fn block_until(&self, time: Ticks) {
         match &self.clock.0 {
             Choice::Manual(clock) if time > self.now() => {
-                clock.block_until(self.unix_time_of(time))
+                let (time, waker) = (self.unix_time_of(time), Self::unparker());
+                while let Some(_alarm) = clock.wake_at(time, &waker) {
+                    std::thread::park();
+                }
             }
             _ => std::thread::sleep(self.time_until(time)),
         }
@@ -215,7 +224,7 @@ impl Timeline {
     pub(crate) fn sleep_until(&self, time: Ticks) -> super::Sleep {
         match &self.clock.0 {
             Choice::Manual(clock) if time > self.now() => {
-                super::Sleep::until(clock, self.unix_time_of(time))
+                super::Sleep::Manual(clock.clone(), self.unix_time_of(time), None)
             }
             _ => super::Sleep::lasting(self.time_until(time)),
         }

@@ -71,13 +71,6 @@ impl ManualClock {
         Some(Alarm(Arc::clone(&self.alarms), entry))
     }
 
-    pub(in crate::clock) fn block_until(&self, time: Duration) {
-        let waker = this_thread();
-        while let Some(_alarm) = self.wake_at(time, &waker) {
-            thread::park();
-        }
-    }
-
     /// Moves the clock to each errand within `span`, and takes the way gone off `span`.
     pub(super) fn run_errands(&self, span: &mut Duration) -> Vec<Waker> {
         let mut woken = Vec::new();
@@ -133,17 +126,13 @@ impl Timeline {
 
     /// A waker for [`park_until`](Self::park_until).
     pub(crate) fn unparker() -> Waker {
-        this_thread()
+        Waker::from(Arc::new(Unpark(thread::current())))
     }
 
     fn on_manual_clock(&self, time: Ticks) -> Option<(&ManualClock, Duration)> {
         let Choice::Manual(clock) = &self.clock().0 else { return None };
         Some((clock, self.unix_time_of(time)))
     }
-}
-
-fn this_thread() -> Waker {
-    Waker::from(Arc::new(Unpark(thread::current())))
 }
 
 struct Unpark(Thread);
