@@ -134,12 +134,9 @@ impl Rate {
                 (unit, fraction, ((scaled / divisor) as u64, rest))
             }
         };
-        let span = match unit {
-            0 => (u128::from(burst) * u128::from(period) / u128::from(count)) as u64,
-            _ => burst * unit,
-        };
-        let reach = (u128::from(burst) * u128::from(period) / u128::from(count)) as u64 + 8;
-        Self { gauge: Gauge { burst, span, unit, fraction }, interval, reach }
+        let refill = (u128::from(burst) * u128::from(period) / u128::from(count)) as u64;
+        let span = if unit == 0 { refill } else { burst * unit };
+        Self { gauge: Gauge { burst, span, unit, fraction }, interval, reach: refill + 8 }
     }
 
     pub(crate) fn is_in_whole_ticks(&self) -> bool {

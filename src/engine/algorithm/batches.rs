@@ -44,12 +44,9 @@ impl Meter for Batches {
     #[inline(always)]
     fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged> {
         let Bucket { rate, .. } = &self.bucket;
-        let since = self.since_refill(state.now);
-        let refilled = state.now.saturating_sub(since);
         // One tick past a batch's time would hold the slot for a whole interval more.
-        let full_at = rate.earliest(rate.charge(state.word, refilled, cost)?);
-        let (gauge, interval) = (rate.gauge, self.interval);
-        Some((full_at, Balance::Batches { gauge, full_at, refilled, since, interval }))
+        let word = rate.earliest(rate.charge(state.word, self.at_refill(state).now, cost)?);
+        Some((word, self.balance(State { word, ..state }, 0)))
     }
 
     #[inline(always)]

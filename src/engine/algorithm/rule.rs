@@ -1,14 +1,7 @@
 //! One type for all the algorithms.
 
-use super::batches::Batches;
-use super::bucket::Bucket;
-use super::counter::Counter;
-use super::fixed::Fixed;
-use super::in_flight::InFlight;
-use super::log::Log;
 use super::meter::{Meter, Reversible, State, Terms};
-use super::sub_buckets::SubBuckets;
-use super::windows::Windows;
+use super::{Batches, Bucket, Counter, Fixed, InFlight, Log, SubBuckets, Windows};
 use crate::engine::table::Ring;
 use crate::time::{MAX_WORD, Ticks};
 
