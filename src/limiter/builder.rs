@@ -10,7 +10,7 @@ use crate::engine::table::Geometry;
 use crate::engine::{CachedRule, Config, Fallback, Layout};
 use crate::key::KeyHasher;
 use crate::storage::Storage;
-use crate::{Algorithm, Clock, Error, ErrorKind, Quota, Settings};
+use crate::{Algorithm, Clock, Error, ErrorKind, Settings};
 
 const MAX_RING_BYTES: u64 = 4 << 30;
 
@@ -68,10 +68,6 @@ impl Settings {
 }
 
 impl Builder {
-    pub(crate) fn new(quota: Quota, capacity: usize) -> Self {
-        Settings::from(quota).builder(capacity)
-    }
-
     /// How the quota is counted. The default is [`Algorithm::Gcra`], unless the quota follows a
     /// calendar or limits requests in flight.
     pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
@@ -131,7 +127,8 @@ impl Builder {
     /// A limiter that is only used for its table of lockouts.
     #[cfg(feature = "policy")]
     pub(crate) fn for_lockouts(terms: Lockout, capacity: usize) -> Self {
-        let builder = Self::new(Quota::per_second(1), capacity).lockout(terms).adjustable();
+        let builder =
+            Limiter::builder(crate::Quota::per_second(1), capacity).lockout(terms).adjustable();
         Self { purpose: Purpose::LockoutsAlone, ..builder }
     }
 
@@ -151,7 +148,7 @@ impl Builder {
     pub fn build(self) -> Result<Limiter, Error> {
         let layout = self.layout()?;
         #[cfg(feature = "file")]
-        if !self.paths.is_empty() {
+        if self.paths != Default::default() {
             return self.build_with_files();
         }
         let timeline = Timeline::start(self.clock.clone())?;
@@ -212,7 +209,7 @@ impl Builder {
         }
         let is_adjustable = self.shape.is_adjustable;
         #[cfg(feature = "file")]
-        let is_adjustable = is_adjustable && !self.paths.is_mapped();
+        let is_adjustable = is_adjustable && self.paths.mapped.is_none();
         if self.lockout.is_some() || is_adjustable || self.when_full != WhenFull::Deny {
             return Err(Error::new(
                 "a limiter without keys has no `lockout`, `adjustable` or `when_full`; use `build` and the key `()`",
@@ -231,12 +228,10 @@ impl Builder {
     fn plan_out(&self, shape: &Shape) -> Result<(Config, Layout), Error> {
         let Settings { quota, algorithm, .. } = shape.settings;
         let (capacity, most) = (self.capacity, Geometry::MAX_CAPACITY);
-        let strikes = match self.lockout {
-            Some(lockout) if self.purpose == Purpose::LockoutsAlone => {
-                Some(lockout.unchecked_strikes())
-            }
-            lockout => lockout.map(|lockout| lockout.strikes()).transpose()?,
-        };
+        if self.purpose != Purpose::LockoutsAlone {
+            self.lockout.map_or(Ok(()), Lockout::validate)?;
+        }
+        let strikes = self.lockout.map(Lockout::strikes);
         let first_rule = shape.first_rule()?;
         let fallback = self.when_full.fallback(&first_rule)?;
         if !(1..=most).contains(&capacity) {

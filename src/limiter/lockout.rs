@@ -35,7 +35,7 @@ impl Lockout {
         Self { denials, period, duration }
     }
 
-    pub(crate) fn strikes(&self) -> Result<Strikes, Error> {
+    pub(super) fn validate(self) -> Result<(), Error> {
         let (denials, most) = (self.denials, Strikes::MAX_DENIALS);
         if !(1..=most).contains(&denials) {
             return Err(Error::new(format!(
@@ -49,11 +49,11 @@ impl Lockout {
                 )));
             }
         }
-        Ok(self.unchecked_strikes())
+        Ok(())
     }
 
     /// Past 2^40 denials, which nobody reaches, the count would crowd out the time.
-    pub(super) fn unchecked_strikes(&self) -> Strikes {
+    pub(super) fn strikes(self) -> Strikes {
         Strikes::new(
             self.denials.min(1 << 40),
             time::ticks(self.period),

@@ -28,7 +28,7 @@ use crate::key::KeyHasher;
 use crate::storage::Storage;
 use crate::sync::AtomicU64;
 use crate::time::Ticks;
-use crate::{Algorithm, Clock, ClockSource, Error, Quota};
+use crate::{Algorithm, Clock, ClockSource, Error, Quota, Settings};
 use shape::Shape;
 
 /// A rate limiter with a budget for each key, in a table of fixed size.
@@ -130,7 +130,7 @@ impl Limiter {
 
     /// Starts a limiter with other settings.
     pub fn builder(quota: Quota, capacity: usize) -> Builder {
-        Builder::new(quota, capacity)
+        Settings::from(quota).builder(capacity)
     }
 
     /// A limiter with another quota in the same table.

@@ -3,12 +3,11 @@
 //! A file gets its name only when it is whole, so a maker that dies or stops harms nobody, and of
 //! two makers the second joins the first's. A file is replaced by whoever has its turn for changes.
 
-use std::{fs, io};
-
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use super::debts::{self, Debts};
 use crate::clock::{Home, SharedTime, Timeline};

@@ -20,21 +20,11 @@ use crate::{Builder, ClockSource, Error, GlobalLimiter, Limiter};
 use debts::Debts;
 
 /// The paths that a builder was given.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Paths {
-    mapped: Option<PathBuf>,
+    pub(super) mapped: Option<PathBuf>,
     saved: Option<PathBuf>,
     inherited: Option<PathBuf>,
-}
-
-impl Paths {
-    pub(super) fn is_mapped(&self) -> bool {
-        self.mapped.is_some()
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.mapped.is_none() && self.saved.is_none() && self.inherited.is_none()
-    }
 }
 
 /// What a limiter keeps in order to save itself.

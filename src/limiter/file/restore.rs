@@ -240,7 +240,7 @@ impl Transfer<'_> {
         else {
             return;
         };
-        let old = old.unchecked_strikes();
+        let old = old.strikes();
         for (tag, word) in self.debts.lockouts().filter(|&(_, word)| old.idle_at(word) > self.then)
         {
             if !is_copied {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::limiter::builder::Purpose;
 use crate::storage::file::SettingsWords;
 use crate::time::nanos_in;
-use crate::{Algorithm, Builder, Error, Lockout, Quota, WhenFull};
+use crate::{Algorithm, Builder, Error, Limiter, Lockout, Quota, WhenFull};
 
 /// A file numbers each by its place here, so these lists may only grow at the end.
 const ALGORITHMS: [Algorithm; 7] = [
@@ -84,7 +84,8 @@ impl Builder {
         else {
             return None;
         };
-        let mut builder = Self::new(rate_from(quota), capacity.try_into().ok()?).adjustable();
+        let mut builder =
+            Limiter::builder(rate_from(quota), capacity.try_into().ok()?).adjustable();
         builder.purpose = numbered(purpose, &PURPOSES)?;
         builder.shape.settings.algorithm = numbered(algorithm, &ALGORITHMS)?;
         builder.shape.settings.refill_every = (refill > 0).then(|| Duration::from_nanos(refill));
