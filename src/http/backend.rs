@@ -12,6 +12,7 @@ use crate::{Algorithm, Clock, Decision, Error, Limiter, Quota};
 /// [`Limiter`], a [`Policy`], or their counterparts on Redis.
 pub struct Backend {
     pub(super) judge: Judge,
+    /// Times leaky-bucket delays and dates `X-RateLimit-Reset`.
     pub(super) clock: Clock,
     pub(super) is_policy: bool,
 }
@@ -43,18 +44,6 @@ pub(crate) trait Remote: Send + Sync + 'static {
 pub(crate) enum Judgement {
     Single { quota: Quota, decision: Decision },
     Policy(Verdict),
-}
-
-#[cfg_attr(not(feature = "redis"), allow(dead_code))]
-impl Backend {
-    /// `clock` times leaky-bucket delays and dates `X-RateLimit-Reset`.
-    pub(crate) fn remote_limiter(remote: impl Remote, clock: Clock) -> Self {
-        Self { judge: Judge::Remote(Box::new(remote)), clock, is_policy: false }
-    }
-
-    pub(crate) fn remote_policy(remote: impl Remote, clock: Clock) -> Self {
-        Self { judge: Judge::Remote(Box::new(remote)), clock, is_policy: true }
-    }
 }
 
 impl Backend {

@@ -37,12 +37,10 @@ impl Holds {
         let place = Arc::clone(&self.places);
         // Counted after the place is taken, so that racing requests cannot pass the bound together.
         let held = Arc::strong_count(&place) - 1;
-        match self.objection(decision, delay, held, policy_most) {
-            Some(denial) => Err(denial),
-            None => {
-                Ok(Hold { sleep: clock.sleep(delay), turn: HeldBill::default(), _place: place })
-            }
+        if let Some(denial) = self.objection(decision, delay, held, policy_most) {
+            return Err(denial);
         }
+        Ok(Hold { sleep: clock.sleep(delay), turn: HeldBill::default(), _place: place })
     }
 
     /// What [`admit`](Self::admit) would refuse with, for a request that is not charged yet.

@@ -215,9 +215,7 @@ where
                 Permits::of(permits).map(|permits| Flight::begin(permits, claim.limiter.clock()));
             poll_fn(|cx| client.poll_ready(cx).map_err(Into::into)).await?;
             let response = client.call(request).await.map_err(Into::into)?;
-            if let Some(pause) =
-                feedback.pause_after(&response, || claim.limiter.clock().unix_time())
-            {
+            if let Some(pause) = feedback.pause_after(&response, claim.limiter.clock()) {
                 claim.pause(pause);
             }
             Ok(response)

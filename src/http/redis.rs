@@ -1,7 +1,7 @@
 //! The layer over a limiter or a policy on Redis.
 
 use super::BoxFuture;
-use super::backend::{Backend, Judgement, Remote};
+use super::backend::{Backend, Judge, Judgement, Remote};
 use crate::policy::charge::Billing;
 use crate::policy::{Bill, Request};
 use crate::redis::{RedisLimiter, RedisPolicy};
@@ -53,13 +53,13 @@ impl Remote for RedisPolicy {
 impl From<RedisLimiter> for Backend {
     fn from(limiter: RedisLimiter) -> Self {
         let clock = limiter.redis().clock.clone();
-        Self::remote_limiter(limiter, clock)
+        Self { judge: Judge::Remote(Box::new(limiter)), clock, is_policy: false }
     }
 }
 
 impl From<RedisPolicy> for Backend {
     fn from(policy: RedisPolicy) -> Self {
         let clock = policy.redis().clock.clone();
-        Self::remote_policy(policy, clock)
+        Self { judge: Judge::Remote(Box::new(policy)), clock, is_policy: true }
     }
 }

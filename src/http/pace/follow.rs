@@ -7,6 +7,7 @@ use http::header::{AGE, DATE, RETRY_AFTER};
 use http::{HeaderMap, Response, StatusCode};
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 
+use crate::Clock;
 use crate::http::fields::{DRAFT_06, X_RATELIMIT};
 
 /// A longer field is not read.
@@ -16,12 +17,12 @@ const UNIX_TIMES_FROM: Duration = Duration::from_secs(1_000_000_000);
 
 /// What a [`PaceLayer`](super::PaceLayer) makes of responses. It cannot be named outside the crate.
 pub trait Feedback<T>: Copy + Send + 'static {
-    /// How long to pause after `response`. `now` gives the Unix time.
-    fn pause_after(self, response: &T, now: impl FnOnce() -> Duration) -> Option<Duration>;
+    /// How long to pause after `response`. `clock` gives the Unix time.
+    fn pause_after(self, response: &T, clock: &Clock) -> Option<Duration>;
 }
 
 impl<T> Feedback<T> for () {
-    fn pause_after(self, _: &T, _: impl FnOnce() -> Duration) -> Option<Duration> {
+    fn pause_after(self, _: &T, _: &Clock) -> Option<Duration> {
         None
     }
 }
@@ -34,12 +35,8 @@ pub struct FollowServer {
 }
 
 impl<B> Feedback<Response<B>> for FollowServer {
-    fn pause_after(
-        self,
-        response: &Response<B>,
-        now: impl FnOnce() -> Duration,
-    ) -> Option<Duration> {
-        let asked = pause_at(response.status(), response.headers(), now())?;
+    fn pause_after(self, response: &Response<B>, clock: &Clock) -> Option<Duration> {
+        let asked = pause_at(response.status(), response.headers(), clock.unix_time())?;
         let share = f64::from(RandomState::new().hash_one(()) as u32) / 2f64.powi(32);
         let jitter = self.jitter.min(self.longest.saturating_sub(asked)).mul_f64(share);
         Some(asked.saturating_add(jitter).min(self.longest))
@@ -52,7 +49,7 @@ impl<B> Feedback<Response<B>> for FollowServer {
 /// `X-RateLimit` quota is reset. Malformed fields are ignored. The server can name any length, so
 /// cap it before you [`pause`](crate::Pauser::pause).
 pub fn requested_pause(status: StatusCode, fields: &HeaderMap) -> Option<Duration> {
-    pause_at(status, fields, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    pause_at(status, fields, Clock::os().unix_time())
 }
 
 fn pause_at(status: StatusCode, fields: &HeaderMap, now: Duration) -> Option<Duration> {
