@@ -1,10 +1,10 @@
 //! Many checks at once, so that their cache misses overlap and they share a reading of the clock.
 //!
-//! An early reading may admit, but it may deny only a word that was read before it. So at the first
-//! key that is not simply admitted, a chunk of buckets reads its later cells, and then the clock again.
+//! An early reading admits keys for as long as it can. The other keys' cells are then read before a
+//! second one, which may therefore deny, as a single check's may.
 
 use super::algorithm::{Bucket, Meter, Rule, State};
-use super::table::{Cell, Found, Ring};
+use super::table::{AtomicCell, Cell, Ring};
 use super::{Engine, Host};
 use crate::hint::unlikely;
 use crate::time::Ticks;
@@ -43,28 +43,61 @@ impl<H: Host> Engine<'_, H> {
     fn check_chunk_of(
         self,
         bucket: Bucket,
+        mut requests: &[(u64, impl Into<u64> + Copy)],
+        mut each: impl FnMut(Decision),
+    ) {
+        let now = self.0.loose_now();
+        while let &[(tag, cost), ref rest @ ..] = requests {
+            if let Some(found) = self.0.region().table.likely_at_home(tag)
+                && self.may_take_usual_path()
+                && let Some(admission) =
+                    self.usual_path(&bucket, |&it| it, (tag, cost.into()), found, &mut Some(now))
+            {
+                each(admission);
+                requests = rest;
+            } else {
+                return self.read_and_decide(bucket, requests, each);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn read_and_decide(
+        self,
+        bucket: Bucket,
         requests: &[(u64, impl Into<u64> + Copy)],
         mut each: impl FnMut(Decision),
     ) {
-        let (table, epoch) = (&self.0.region().table, self.0.cached_rule().epoch);
-        let (mut now, mut read_earlier) = (self.0.loose_now(), None::<[Cell; CHUNK]>);
-        for (index, &(tag, cost)) in requests.iter().enumerate() {
-            let cost = cost.into();
-            if let Some(Found { cell, seen, .. }) = table.likely_at_home(tag)
-                && bucket.can_hold(cost)
-                && self.may_take_usual_path()
-            {
+        let (region, cached) = (self.0.region(), self.0.cached_rule());
+        let mut cells: [(&AtomicCell, Cell); CHUNK] =
+            [(&region.header.shared_cell, Cell::VACANT); CHUNK];
+        for (place, &(tag, _)) in cells.iter_mut().zip(requests) {
+            if let Some(found) = region.table.likely_at_home(tag) {
+                *place = (found.cell, found.seen);
+            } else {
+                unlikely();
+                region.table.prefetch_groups(tag);
+            }
+        }
+        if !self.may_take_usual_path() {
+            cells.iter_mut().for_each(|(_, seen)| *seen = Cell::VACANT);
+        }
+        // `each` may move a manual clock, which costs nothing to read again.
+        let (now, epoch, may_deny) = (self.0.loose_now(), cached.epoch, !self.0.can_step_back());
+        for (&(cell, seen), (tag, cost)) in cells.iter().zip(requests) {
+            let cost = (*cost).into();
+            if bucket.can_hold(cost) {
                 let state = State { word: seen.unchecked_word_in(epoch), ring: Ring::EMPTY, now };
-                let was_read_before_now =
-                    || read_earlier.as_ref().is_some_and(|cells| cells[index % CHUNK] == seen);
                 match bucket.charge(state, cost) {
                     Some((next, balance)) if cell.replace(seen, Cell::live(epoch, next)) => {
                         let delay = bucket.delay(state);
                         each(Decision::new(Outcome::Allowed, cost, balance).with_delay(delay));
                         continue;
                     }
-                    None if was_read_before_now()
-                        && bucket.denies_despite_clock_slack(state, cost) =>
+                    // `each` may have reset the key.
+                    None if may_deny
+                        && bucket.denies_despite_clock_slack(state, cost)
+                        && cell.load() == seen =>
                     {
                         each(Decision::new(Outcome::Limited, cost, bucket.balance(state, cost)));
                         continue;
@@ -73,26 +106,8 @@ impl<H: Host> Engine<'_, H> {
                 }
             }
             unlikely();
-            // `each` may move a manual clock, which costs nothing to read again.
-            if read_earlier.is_none() && !self.0.can_step_back() {
-                read_earlier = Some(self.read_ahead(requests, index));
-                now = self.0.loose_now();
-            }
-            each(self.check_by_call(tag, cost, Some(now)));
+            each(self.check_by_call(*tag, cost, Some(now)));
         }
-    }
-
-    /// The cells of the keys at home, from `first` on. For the others, it starts to load their groups.
-    #[inline(never)]
-    fn read_ahead<C>(self, requests: &[(u64, C)], first: usize) -> [Cell; CHUNK] {
-        let (table, mut cells) = (&self.0.region().table, [Cell::VACANT; CHUNK]);
-        for (seen, &(tag, _)) in cells[first..].iter_mut().zip(&requests[first..]) {
-            match table.likely_at_home(tag) {
-                Some(found) => *seen = found.seen,
-                None => table.prefetch_groups(tag),
-            }
-        }
-        cells
     }
 
     #[inline(never)]

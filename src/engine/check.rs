@@ -61,7 +61,7 @@ impl<'a, H: Host> Engine<'a, H> {
     /// `simplified` gives the same meter, with what the caller knows of it as constants. This takes
     /// `early` if it tries that time.
     #[inline(always)]
-    fn usual_path<M: Meter>(
+    pub(super) fn usual_path<M: Meter>(
         self,
         meter: &M,
         simplified: impl FnOnce(&M) -> M,

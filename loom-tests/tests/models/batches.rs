@@ -43,9 +43,11 @@ fn a_batch_meets_its_key_pending() {
 /// After two changes a cell has the epoch of the handle's first rule again.
 #[test]
 fn a_batch_against_a_second_quota_change() {
-    Model::new(|| World::adjustable("2/min").after(|w| [w.check("ann"), w.set_quota("3/min")]))
-        .thread(BATCHES[0])
-        .thread(&[|w| w.set_quota("6/min")])
-        .afterwards(&[|w| w.peek("ann")])
-        .check();
+    for batch in BATCHES {
+        Model::new(|| World::adjustable("2/min").after(|w| [w.check("ann"), w.set_quota("3/min")]))
+            .thread(batch)
+            .thread(&[|w| w.set_quota("6/min")])
+            .afterwards(&[|w| w.peek("ann")])
+            .check();
+    }
 }
