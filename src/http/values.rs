@@ -19,6 +19,8 @@ use crate::policy::LimitVerdict;
 const MAX_INTEGER: u64 = 999_999_999_999_999;
 /// A prime, since limits tend to be round.
 const LIMIT_SLOTS: usize = 251;
+/// Each number below this has a slot of its own.
+const SMALL: u64 = 1_024;
 
 /// Values that are kept for good, each with the key that it stands for.
 struct Kept<K, const SLOTS: usize>([OnceLock<(K, HeaderValue)>; SLOTS]);
@@ -55,10 +57,9 @@ fn spelled(value: u64) -> HeaderValue {
     HeaderValue::from_str(buffer.format(value.min(MAX_INTEGER))).expect("digits are ASCII")
 }
 
-/// A remainder or a wait. Small ones have a slot each, and larger ones share the rest.
+/// A remainder or a wait.
 #[inline(always)]
 pub(super) fn number(value: u64) -> HeaderValue {
-    const SMALL: u64 = 1_024;
     static KEPT: Kept<u64, { 3 * SMALL as usize }> = Kept::new();
     let slot = value.min(SMALL + value % (2 * SMALL));
     KEPT.get(slot, |&kept| kept == value, || value, || spelled(value)).into_owned()
@@ -79,6 +80,9 @@ pub(super) fn passing_number(value: u64) -> HeaderValue {
     thread_local! {
         static RECENT: RefCell<[Option<(u64, HeaderValue)>; LATEST]> =
             const { RefCell::new([const { None }; LATEST]) };
+    }
+    if value < SMALL {
+        return number(value);
     }
     let remembered = RECENT.try_with(|recent| {
         match &mut recent.borrow_mut()[(value % LATEST as u64) as usize] {
