@@ -240,10 +240,17 @@ fn a_process_joins_during_a_quota_change() {
     Crash {
         quota: "3/min",
         kind: fixed_window,
-        set_up: |limiter| assert!(limiter.check("ann").is_allowed()),
-        threads: &[|p| p.try_set_quota(quota("4/min")), |p| p.join().check("ann").is_allowed()],
+        set_up: |limiter| assert!(limiter.check_n("ann", 2).is_allowed()),
+        threads: &[
+            |p| p.try_set_quota(quota("4/min")),
+            |p| {
+                let joined = p.join();
+                let wait = joined.check_n("ann", 3).retry_after();
+                wait.is_some_and(|wait| wait.as_secs() <= 60) && joined.check("ann").is_allowed()
+            },
+        ],
         is_required: |survivor, answers| {
-            answers == [Some(true); 2] && survivor.limiter.peek("ann").remaining() == 2
+            answers == [Some(true); 2] && survivor.limiter.peek("ann").remaining() == 1
         },
     }
     .check_without_a_death(2, 1);

@@ -37,10 +37,10 @@ fn a_lockout_begins_once() {
         .check();
 }
 
-/// Bob has taken ann's idle slot. Her refused checks must leave none pending.
+/// Cid has taken ann's idle slot. Her refused checks must leave none pending.
 #[test]
 fn a_key_that_is_locked_out_takes_no_slot() {
-    let set_up = |w: &World| [w.check("ann"), w.advance(3_600), w.check("cid"), w.check("bob")];
+    let set_up = |w: &World| [w.check("ann"), w.advance(3_601), w.check("cid"), w.check("bob")];
     Model::new(move || locking_out(1, 60, 9_000).after(set_up))
         .threads(2, &[|w| w.check("ann")])
         .afterwards(&[World::slots_taken])
