@@ -10,7 +10,7 @@ use crate::time::{self, TICKS_PER_NANO, Ticks};
 const LONGEST_CARRY: Ticks = 1_000_000 * TICKS_PER_NANO;
 
 impl Clock {
-    /// [`unix_time`](Self::unix_time) in nanoseconds, at a third of the cost.
+    /// [`unix_time`](Self::unix_time) in nanoseconds, mostly without asking the OS.
     #[inline]
     pub(crate) fn quick_unix_nanos(&self) -> u64 {
         thread_local! {
