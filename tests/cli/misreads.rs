@@ -137,3 +137,17 @@ fn a_time_named_as_milliseconds_is_read_so_in_every_format() {
         assert_eq!(last, "1970-01-01T00:00:02Z");
     }
 }
+
+#[test]
+fn a_row_of_totals_is_no_request_but_a_client_may_have_that_name() {
+    let rows = "client,time\ntotal,1706706000\nann,1706706001\nTotal,1706706002\n";
+    let scratch = Scratch::new().with("clean", rows);
+    let scratch = scratch.with("summed", format!("{rows}Total,5120118003\n"));
+    let [clean, summed] =
+        ["clean", "summed"].map(|file| scratch.run(&format!("replay {file} -q 1/min")));
+    for finished in [&clean, &summed] {
+        assert_mentions(finished.success(), &["3 requests from 3 clients"]);
+    }
+    assert_eq!(clean.stderr, "");
+    assert_mentions(&summed.stderr, &["line 5: it is a row of totals"]);
+}

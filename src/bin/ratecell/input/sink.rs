@@ -72,6 +72,7 @@ pub struct Sink<'a> {
     pub costs: CostReader,
     pub survey: Survey,
     pub summary: FileSummary,
+    last_time: u64,
     time: Vec<u8>,
     key: Vec<u8>,
     route: Vec<u8>,
@@ -86,6 +87,7 @@ impl<'a> Sink<'a> {
             costs: CostReader::default(),
             survey: Survey::default(),
             summary: FileSummary::default(),
+            last_time: 0,
             time: Vec::new(),
             key: Vec::new(),
             route: Vec::new(),
@@ -137,14 +139,27 @@ impl<'a> Sink<'a> {
         match (time, key, cost.transpose()) {
             (Err(reason), ..) | (.., Err(reason)) => self.skip(line, reason),
             (_, b"" | b"-", _) => self.skip(line, NO_CLIENT),
+            (Ok(time), ..) if self.is_sum(key, time) => self.skip(line, "it is a row of totals"),
             (Ok(time), _, Ok(cost)) => self.add(time, key, cost, record)?,
         }
         Ok(())
     }
 
+    /// A sum of Unix times reads as a time too, but seldom as one near those above it.
+    fn is_sum(&self, key: &[u8], time: u64) -> bool {
+        const DAY: u64 = 86_400_000_000_000;
+        const LABELS: [&[u8]; 4] = [b"total", b"totals", b"grand total", b"sum"];
+        time.abs_diff(self.last_time) > DAY
+            && self.last_time > 0
+            && LABELS
+                .iter()
+                .any(|label| label.eq_ignore_ascii_case(key.strip_suffix(b":").unwrap_or(key)))
+    }
+
     #[inline]
     fn add(&mut self, time: u64, key: &[u8], cost: Option<u64>, record: &Record<'_>) -> Result<()> {
         let (keeps_attributes, roles) = (self.keeps_attributes(), self.roles_wanted());
+        self.last_time = time;
         let client = client::canonical(key, self.options.ipv6_prefix, &mut self.key);
         self.survey.note_key(key, client);
         let mut route = None;
