@@ -56,6 +56,7 @@ pub struct Traffic {
 
 impl Traffic {
     /// Every request of a run has a cost or none has, and likewise a route.
+    #[inline]
     pub(super) fn push(
         &mut self,
         time: u64,
@@ -87,6 +88,7 @@ impl Traffic {
     }
 
     /// Keeps the attributes of the request that is pushed next.
+    #[inline]
     pub(super) fn push_attributes(&mut self, attributes: &Attributes<'_>) -> Result<()> {
         let mut ids = [0; BROKEN_DOWN_BY.len()];
         for (id, attribute) in ids.iter_mut().zip(BROKEN_DOWN_BY) {
