@@ -2,26 +2,20 @@
 
 use std::time::Duration;
 
-use super::limit::Limit;
-use super::wire::Operation;
-use crate::decision::Figures;
-use crate::{Algorithm, Builder, Decision, Error, Limiter, Outcome, Quota, Settings};
-
-/// The longest pause between attempts to reconnect, and so the wait that a denial suggests.
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+use crate::{Algorithm, Builder, Error, Limiter, Quota, Settings};
 
 /// [`Outage::Paced`] holds this much refill at most.
 const PACED_RESERVE: Duration = Duration::from_secs(60);
 
 /// What a limiter does when Redis fails or misses the deadline.
 ///
-/// Each such decision [is degraded](Decision::is_degraded).
+/// Each such decision [is degraded](crate::Decision::is_degraded).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outage {
-    /// Denies with [`Outcome::Unavailable`].
+    /// Denies with [`Outcome::Unavailable`](crate::Outcome::Unavailable).
     Deny,
-    /// Admits every request that the quota could ever hold, as [`Outcome::Untracked`].
+    /// Admits every request that the quota could ever hold, as [`Outcome::Untracked`](crate::Outcome::Untracked).
     Allow,
     /// Limits in this process, to the count and burst divided by `instances` and rounded up.
     ///
@@ -79,49 +73,6 @@ impl Fallback {
 
     pub fn limiter(&self) -> Option<&Limiter> {
         self.local.as_ref().map(|(limiter, _)| limiter)
-    }
-}
-
-impl Limit {
-    /// A check or a peek, which is not yet counted as degraded.
-    pub fn fall_back(&self, key: &str, operation: Operation, cost: u64) -> Decision {
-        match self.local_judge(cost) {
-            Ok(local) if operation == Operation::Peek => local.peek_n(key, cost).degraded(),
-            Ok(local) => local.check_n(key, cost).degraded(),
-            Err(decision) => decision,
-        }
-    }
-
-    /// The local limiter if it is to judge `cost`, and the decision if not.
-    pub fn local_judge(&self, cost: u64) -> Result<&Limiter, Decision> {
-        let outcome = match &self.fallback.local {
-            _ if cost > self.rule.limit => Outcome::CostTooLarge,
-            Some((limiter, largest_cost)) if cost <= *largest_cost => return Ok(limiter),
-            _ if self.fallback.outage == Outage::Allow => Outcome::Untracked,
-            _ if cost == 0 => Outcome::Allowed,
-            // A cost above the local share is not too large: it can pass once Redis is back.
-            _ => Outcome::Unavailable,
-        };
-        Err(self.without_state(outcome))
-    }
-
-    /// A decision that knows nothing of the key.
-    pub fn without_state(&self, outcome: Outcome) -> Decision {
-        let (remaining, wait) = match self.fallback.outage {
-            Outage::Allow => (self.rule.limit, Duration::ZERO),
-            _ => (0, RETRY_AFTER),
-        };
-        let figures = Figures {
-            outcome,
-            limit: self.rule.limit,
-            remaining,
-            overdraft: 0,
-            retry_after: (outcome == Outcome::Unavailable).then_some(RETRY_AFTER),
-            reset_after: wait,
-            next_unit_after: wait,
-            delay: Duration::ZERO,
-        };
-        Decision::known(figures).degraded()
     }
 }
 

@@ -73,7 +73,7 @@ impl<'a> Part<'a> {
         // A log gives no voucher.
         let is_unfit = operation == Operation::Charge && self.is_log();
         let operation = if is_unfit { Operation::CHECK } else { operation };
-        Request { limit: self.limit, key: &self.key, operation, cost: self.cost }
+        self.limit.request(&self.key, operation, self.cost)
     }
 
     /// Sets the decision and the payee to Redis's, or to none.
@@ -84,8 +84,8 @@ impl<'a> Part<'a> {
     }
 
     async fn ask(&mut self, operation: Operation) {
-        let Request { limit, key, operation, cost } = self.request(operation);
-        let report = limit.ask(key, operation, cost).await;
+        let Request { key, operation, cost, .. } = self.request(operation);
+        let report = self.limit.ask(key, operation, cost).await;
         self.hear(operation, report.ok());
     }
 }
@@ -141,7 +141,7 @@ async fn ask_at_once(parts: &mut [&mut Part<'_>], together: usize) {
     let mut reply = Reply::new(&reply);
     for part in parts {
         let request = part.request(part.operation);
-        part.hear(request.operation, reply.read(&request).ok());
+        part.hear(request.operation, part.limit.read(&mut reply, &request).ok());
     }
 }
 

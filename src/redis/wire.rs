@@ -14,11 +14,9 @@
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use super::limit::Limit;
 use super::link::{Call, TIME_BYTES, result_of};
 use super::report::{Report, State};
-use super::rule::{StateKind, micros_up};
-use crate::{Error, ErrorKind};
+use super::rule::{ScriptRule, StateKind, micros_up};
 
 const REFUSED: f64 = -1.0;
 const FOREIGN: f64 = -2.0;
@@ -40,6 +38,14 @@ impl Voucher {
         let [id, changes, refunded] = report.book;
         Self([id, changes, refunded, report.time, report.cost, whole as u64, part as u64])
     }
+}
+
+/// Why a key has no report.
+pub(super) enum Unanswered {
+    /// It holds something that no limiter wrote.
+    Foreign,
+    /// The server refused a command on it, and the link has noted why.
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,10 +95,12 @@ impl Operation {
 
 /// One key's part of a call.
 pub(super) struct Request<'a> {
-    pub limit: &'a Limit,
+    pub rule: &'a ScriptRule,
     pub key: &'a str,
     pub operation: Operation,
     pub cost: u64,
+    /// When this rule came into force, by this process's clock.
+    pub built_at: u64,
 }
 
 impl Request<'_> {
@@ -103,14 +111,14 @@ impl Request<'_> {
             call.together = group.into();
         }
         call.keys.push(self.key.to_owned());
-        call.request.reserve(3 + self.limit.rule.tag.len() + 3 * 8);
+        call.request.reserve(3 + self.rule.tag.len() + 3 * 8);
         call.request.extend([1, code, group]);
-        call.request.extend(self.limit.rule.tag);
+        call.request.extend(self.rule.tag);
         let voucher = match &self.operation {
             Operation::Refund(Voucher(numbers)) => &numbers[..],
             _ => &[],
         };
-        for &number in [self.cost, argument, self.limit.built_at].iter().chain(voucher) {
+        for &number in [self.cost, argument, self.built_at].iter().chain(voucher) {
             // A cost that is too large to be exact stays too large for any limit.
             call.request.extend((number as f64).to_le_bytes());
         }
@@ -118,7 +126,7 @@ impl Request<'_> {
     }
 
     fn report_bytes(&self) -> usize {
-        let state = match self.limit.rule.kind {
+        let state = match self.rule.kind {
             StateKind::Bucket { .. } => 2,
             StateKind::Windows { counts, .. } => counts,
             StateKind::Log => 4,
@@ -139,18 +147,12 @@ impl<'a> Reply<'a> {
         Self { now: numbers(time).next().unwrap_or(0), rest }
     }
 
-    pub fn read(&mut self, request: &Request<'_>) -> Result<Report, Error> {
+    pub fn read(&mut self, request: &Request<'_>) -> Result<Report, Unanswered> {
         let (bytes, rest) = self.rest.split_at(request.report_bytes());
         self.rest = rest;
-        let link = &request.limit.redis.link;
         let fits = match result_of(bytes) {
-            // It holds something that no limiter wrote.
-            FOREIGN => {
-                let advice = format!("the Redis key {} holds other data; delete it", request.key);
-                return Err(link.report(Error::of(ErrorKind::Redis, advice)));
-            }
-            // The server refused a command on it, and the link has noted why.
-            ..FOREIGN => return Err(link.cause_of_failure()),
+            FOREIGN => return Err(Unanswered::Foreign),
+            ..FOREIGN => return Err(Unanswered::Failed),
             result => result != REFUSED,
         };
         let mut numbers = numbers(bytes);
@@ -158,7 +160,7 @@ impl<'a> Reply<'a> {
         let (time, result) = (next(), next());
         let is_check = request.operation == Operation::CHECK;
         let moved = if is_check && result > 0 { request.cost } else { result };
-        let state = match request.limit.rule.kind {
+        let state = match request.rule.kind {
             StateKind::Bucket { units, per, step } => {
                 let debt = u128::from(next()) * u128::from(per) + u128::from(next());
                 State::Bucket { debt, units, per, step }
