@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::engine::{CachedRule, Host};
 use crate::storage::{SharedMemory, Storage};
-use crate::sync::{AtomicBool, AtomicU64, Ordering};
+use crate::platform::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::{Builder, Limiter, Quota};
 
 struct Machine {

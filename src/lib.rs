@@ -15,46 +15,31 @@
 //! | limit without keys | [`GlobalLimiter`], and [`Blocks`] on many cores |
 
 mod adjust;
-mod algorithm;
 mod clock;
 mod decision;
 mod engine;
-mod error;
-#[cfg(unix)]
-#[cfg_attr(miri, allow(dead_code))]
-mod fork;
-mod hint;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod key;
 mod limiter;
 #[cfg(feature = "observe")]
 pub mod observe;
+mod platform;
 #[cfg(feature = "policy")]
 pub mod policy;
-mod quota;
-mod rate;
 #[cfg(feature = "redis")]
 pub mod redis;
-#[cfg(feature = "serde")]
-mod serialize;
-mod settings;
+mod setup;
 mod storage;
-mod sync;
-mod thread_number;
 mod time;
 mod wait;
-mod words;
 
 pub use adjust::{Blocks, Control, JointReceipt, Ledger, Limits, Receipt, Settlement};
-pub use algorithm::Algorithm;
 pub use clock::{CachedClock, Clock, ClockSource, ManualClock, Moment};
 pub use decision::{Decision, Denied, Outcome};
-pub use error::{Error, ErrorKind};
 pub use key::Key;
 pub use limiter::{Builder, GlobalLimiter, Limiter, Lockout, Prepared, WhenFull};
-pub use quota::Quota;
-pub use settings::Settings;
+pub use setup::{Algorithm, Error, ErrorKind, Quota, Settings};
 pub use wait::*;
 
 #[cfg(all(doctest, feature = "file"))]

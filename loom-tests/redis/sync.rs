@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use loom_atomics::AtomicU64;
 
-use crate::sync::Ordering;
+use crate::platform::sync::Ordering;
 
 thread_local!(static ARE_STEPS: Cell<bool> = const { Cell::new(false) });
 

@@ -13,8 +13,9 @@ use super::Charge;
 use crate::decision::{Balance, Known};
 use crate::engine::Host;
 // A block's count stands for nothing else in memory, so nothing needs ordering.
-use crate::sync::{AtomicU64, Ordering::Relaxed};
-use crate::{Algorithm, Decision, Error, GlobalLimiter, Key, Limiter, Outcome, thread_number};
+use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::thread_number;
+use crate::{Algorithm, Decision, Error, GlobalLimiter, Key, Limiter, Outcome};
 
 /// Spends one key's budget from many threads at once, without their contending for it.
 ///

@@ -52,7 +52,7 @@ impl CachedClock {
         let source = Arc::new(Timeline::start(Clock::os())?);
         let dial = Dial::new(source.unix_now());
         #[cfg(all(unix, not(miri)))]
-        let dial = crate::fork::watch(|| Ok(dial)).map_err(failed)?;
+        let dial = crate::platform::fork::watch(|| Ok(dial)).map_err(failed)?;
         #[cfg(not(all(unix, not(miri))))]
         let dial = Arc::new(dial);
         let weak = Arc::downgrade(&dial);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{clamp, next_id};
-use crate::sync::{AtomicU64, Ordering};
+use crate::platform::sync::{AtomicU64, Ordering};
 
 /// Nanoseconds since the Unix epoch, on a cache line of its own.
 #[derive(Debug)]
@@ -52,7 +52,7 @@ impl Dial {
 
 /// The thread that moved the dial is not in the child.
 #[cfg(unix)]
-impl crate::fork::LeaveParent for Dial {
+impl crate::platform::fork::LeaveParent for Dial {
     fn leave_parent(&self) {
         // Relaxed: the child of a fork has one thread.
         self.nanos.store(Self::ABANDONED, Ordering::Relaxed);

@@ -29,7 +29,7 @@ pub(crate) use sleep::Sleep;
 pub use timeline::Moment;
 pub(crate) use timeline::Timeline;
 
-use crate::sync::{Ordering, SerialNumbers};
+use crate::platform::sync::{Ordering, SerialNumbers};
 use custom::Custom;
 use dial::Dial;
 

@@ -11,7 +11,7 @@ use super::os::{self, Os};
 use super::spans::Spans;
 use super::system::{self, System};
 use super::{Choice, Clock};
-use crate::sync::{AtomicU64, Ordering};
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::time::{LEAD, TICKS_PER_NANO};
 use crate::{Error, ErrorKind};
 

@@ -14,7 +14,7 @@
 //! that has stopped, and when that resumes its compare-and-swap fails. A reader that meets the new
 //! offset with the old end gets a time past that end, and helps.
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::time::{END_OF_LIFE, TICKS_PER_NANO, Ticks};
 
 const MICROSECOND: Ticks = 1_000 * TICKS_PER_NANO;

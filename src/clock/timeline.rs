@@ -10,7 +10,7 @@ use super::spans::Clocks;
 use super::system::{System, scaled};
 use super::{Choice, Clock, Dial, counter, next_id};
 use crate::Error;
-use crate::hint::unlikely;
+use crate::platform::hint::unlikely;
 use crate::time::{self, END_OF_LIFE, TICKS_PER_NANO, Ticks};
 
 const LIFE_IN_NANOS: u64 = END_OF_LIFE / TICKS_PER_NANO;

@@ -1,7 +1,7 @@
 //! A key's budget as a decision found it. The figures are worked out when they are asked for.
 
-use crate::rate::Gauge;
 use crate::time::Ticks;
+use crate::time::rate::Gauge;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Balance {

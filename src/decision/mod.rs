@@ -2,6 +2,8 @@
 
 mod balance;
 mod denied;
+#[cfg(feature = "serde")]
+mod serialize;
 
 use core::fmt;
 use core::time::Duration;

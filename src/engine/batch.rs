@@ -6,7 +6,7 @@
 use super::algorithm::{Bucket, Meter, Rule, State};
 use super::table::{AtomicCell, Cell, Ring};
 use super::{Engine, Host};
-use crate::hint::unlikely;
+use crate::platform::hint::unlikely;
 use crate::time::Ticks;
 use crate::{Decision, Outcome};
 

@@ -13,7 +13,7 @@ use super::algorithm::{Bucket, Meter, Rule, State, with_meter};
 use super::full::NoSlot;
 use super::table::{Cell, Epoch, Found, Lookup, Ring, Slot};
 use super::{Engine, Host, Snapshot, Timing};
-use crate::hint::unlikely;
+use crate::platform::hint::unlikely;
 use crate::time::{MAX_WORD, Ticks};
 use crate::{Decision, Outcome};
 

@@ -8,7 +8,7 @@ use super::algorithm::Rule;
 use super::rules::Rules;
 use super::table::{AtomicCell, Cell, Epoch};
 use super::{Engine, Host};
-use crate::sync::{Ordering, fence};
+use crate::platform::sync::{Ordering, fence};
 
 /// The right to change the quota, until it is dropped.
 pub(crate) struct RightToChange<'a>(&'a Rules);

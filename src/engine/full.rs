@@ -13,7 +13,7 @@ use super::algorithm::{Bucket, Rule, State, with_meter};
 use super::table::{AtomicCell, Cell, Epoch, Found, Ring, Slot};
 use super::{Engine, Host, Snapshot, Timing};
 use crate::decision::{Balance, Known};
-use crate::sync::{Ordering, fence};
+use crate::platform::sync::{Ordering, fence};
 use crate::time::{self, Ticks};
 use crate::{Decision, Outcome};
 

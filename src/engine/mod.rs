@@ -24,7 +24,7 @@ pub(crate) use region::{Layout, Region};
 pub(crate) use snapshot::{Snapshot, Timing, denial, unspent};
 
 use crate::Quota;
-use crate::sync::AtomicU64;
+use crate::platform::sync::AtomicU64;
 use crate::time::Ticks;
 use algorithm::{Bucket, Rule, Strikes};
 use table::Epoch;

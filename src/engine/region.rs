@@ -6,8 +6,8 @@ use super::rules::Rules;
 use super::table::{AtomicCell, Cell, Epoch, Geometry, Table};
 use crate::Quota;
 use crate::engine::algorithm::Rule;
-use crate::sync::{AtomicU64, Ordering};
-use crate::words::{Carver, Isolated, words};
+use crate::platform::sync::{AtomicU64, Ordering};
+use crate::platform::words::{Carver, Isolated, words};
 
 words! {
     pub(crate) struct Header {

@@ -9,9 +9,9 @@ use super::algorithm::{Rule, Terms};
 use super::table::{AtomicCell, Cell, Epoch, Expiry, Slot};
 use super::{Engine, Host};
 use crate::Quota;
-use crate::sync::{AtomicU64, Ordering, fence};
+use crate::platform::sync::{AtomicU64, Ordering, fence};
+use crate::platform::words::words;
 use crate::time::{self, Ticks};
-use crate::words::words;
 
 words! {
     pub(crate) struct Rules {

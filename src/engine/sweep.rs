@@ -4,7 +4,7 @@ use super::algorithm::{Rule, State, with_meter};
 use super::table::{AtomicCell, Cell, Epoch, Slot};
 use super::{Engine, Host, Snapshot, Timing};
 use crate::Quota;
-use crate::sync::{Ordering, fence};
+use crate::platform::sync::{Ordering, fence};
 
 type Era<'a> = (Epoch, &'a Rule);
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::engine::algorithm::{
     Batches, Bucket, Counter, Fixed, InFlight, Log, Periods, Rule, SubBuckets, Windows, low_bits,
 };
-use crate::rate::Rate;
+use crate::time::rate::Rate;
 use crate::time::{self, LEAD, MAX_SPAN, TICKS_PER_NANO, Ticks};
 use crate::{Algorithm, Error, Quota, Settings};
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{AtomicU64, Ordering::Relaxed};
-use crate::thread_number;
+use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::thread_number;
 use crate::{Decision, Limiter, Outcome};
 
 /// The one thing that each request is counted as.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::client::{ClientId, Label};
 use super::no_wait::NoWait;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
 
 /// The events kept of each kind, and so the most that one report can log.
 const KEPT: usize = 32;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
 
 /// From 10 ms to a day, with a bound on each period that quotas and bans commonly have.
 const BOUNDS_MS: [u64; 16] = [

@@ -10,7 +10,7 @@ use super::registry::Registry;
 use super::time::SteadyClock;
 use super::{Client, ClientId, Counter, EventKind, ObserverBuilder, Snapshot};
 use crate::key::KeyHasher;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
 use crate::{Decision, Limiter, Outcome};
 
 const NANOS_BETWEEN_FULL_TABLES: u64 = 60_000_000_000;

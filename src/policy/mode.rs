@@ -5,7 +5,7 @@ use std::fmt;
 use atomic::Atomic;
 use bytemuck::NoUninit;
 
-use crate::sync::Ordering;
+use crate::platform::sync::Ordering;
 
 /// How far a limit is enforced. Switch it with [`Policy::set_mode`](super::Policy::set_mode).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

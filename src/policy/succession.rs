@@ -14,7 +14,7 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use crate::sync::{AtomicBool, Ordering, fence};
+use crate::platform::sync::{AtomicBool, Ordering, fence};
 use crate::{Decision, Key, Limiter};
 
 /// One of the tables that a limit has in turn.

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 
 use super::HUGE_PAGE;
-use crate::sync::AtomicU64;
+use crate::platform::sync::AtomicU64;
 
 const CACHE_LINE_PAIR: usize = 128;
 

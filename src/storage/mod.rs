@@ -9,7 +9,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use crate::engine::{Layout, Region};
-use crate::sync::AtomicU64;
+use crate::platform::sync::AtomicU64;
 use crate::{Error, ErrorKind};
 use heap::Heap;
 

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use crate::hint::unlikely;
-use crate::sync::{AtomicU64, Ordering, SerialNumbers};
+use crate::platform::hint::unlikely;
+use crate::platform::sync::{AtomicU64, Ordering, SerialNumbers};
 
 const BLOCK: u64 = 1 << 10;
 

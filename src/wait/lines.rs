@@ -13,7 +13,7 @@ use super::serve::serve;
 use super::sleeper::Sleeper;
 use crate::Limiter;
 use crate::limiter::listener::Listener;
-use crate::sync::{AtomicBool, Ordering, fence};
+use crate::platform::sync::{AtomicBool, Ordering, fence};
 
 const SHARDS: usize = 16;
 

@@ -11,7 +11,7 @@ use super::lines::{Locked, with_line};
 use super::serve::{RETRY, Round, serve};
 use crate::adjust::joint::MAX_LIMITS;
 use crate::clock::Timeline;
-use crate::sync::{Ordering, SerialNumbers};
+use crate::platform::sync::{Ordering, SerialNumbers};
 use crate::time::{self, Ticks};
 use crate::{Decision, Receipt, Reservation};
 

@@ -3,8 +3,8 @@
 use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
 use crate::decision::Balance;
 use crate::engine::table::Ring;
-use crate::rate::Rate;
 use crate::time::Ticks;
+use crate::time::rate::Rate;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Bucket {

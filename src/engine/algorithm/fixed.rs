@@ -8,7 +8,7 @@ use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
 use super::windows::{Windows, low_bits, refundable};
 use crate::decision::Balance;
 use crate::engine::table::Ring;
-use crate::quota::Calendar;
+use crate::setup::quota::Calendar;
 use crate::time::Ticks;
 
 #[derive(Clone, Copy)]

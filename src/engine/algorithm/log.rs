@@ -292,7 +292,7 @@ impl Meter for Log {
 #[cfg(all(test, not(ratecell_loom)))]
 mod tests {
     use super::*;
-    use crate::sync::AtomicU64;
+    use crate::platform::sync::AtomicU64;
 
     /// A key has spent one of four in a slot whose last key left the rest. Then the clock stepped back.
     #[test]

@@ -1,8 +1,8 @@
 //! The word that holds a key's state, or says why a slot has none.
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::platform::sync::{AtomicU64, Ordering};
+use crate::platform::words::words;
 use crate::time::{END_OF_LIFE, MAX_WORD, WORD_BITS};
-use crate::words::words;
 
 /// Which rule a live word was written under.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -27,7 +27,7 @@ use core::array;
 
 use super::geometry::GROUP_LINES;
 use super::{Cell, Found, Group, LANES, Line, Places, Slot, Table, Window};
-use crate::sync::{Ordering, fence};
+use crate::platform::sync::{Ordering, fence};
 use crate::time::{END_OF_LIFE, MAX_WORD, Ticks, WORD_BITS};
 
 /// What the table needs to know about words and time.

@@ -19,10 +19,10 @@ pub(crate) use notes::Notes;
 pub(crate) use ring::Ring;
 use window::{Group, Line, Places, Window};
 
-use crate::hint;
-use crate::sync::{AtomicU64, Ordering};
+use crate::platform::hint;
+use crate::platform::sync::{AtomicU64, Ordering};
+use crate::platform::words::Carver;
 use crate::time::Ticks;
-use crate::words::Carver;
 
 /// A slot's place in the table. Of two, the lower is the *earlier*.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,9 +3,9 @@
 //! Every access is Relaxed: a write comes before its thread's CAS of the slot's cell and a read
 //! after its load of that cell, so the cell orders them.
 
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::words::words;
 use crate::time::{MAX_WORD, Ticks};
-use crate::words::words;
 
 /// The total counts sixteenths of a unit, so that it can move without costing anybody one.
 const PARTS: u64 = 16;

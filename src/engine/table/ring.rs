@@ -1,7 +1,7 @@
 //! The extra words beside a slot, for algorithms whose state is more than one word.
 
-use crate::hint;
-use crate::sync::{AtomicU64, Ordering};
+use crate::platform::hint;
+use crate::platform::sync::{AtomicU64, Ordering};
 
 /// Entries only rise, a reset aside, so a write by a thread that was stalled does no harm.
 #[derive(Clone, Copy)]

@@ -4,8 +4,8 @@ use core::num::NonZero;
 
 use super::geometry::{GROUP_LINES, LANES};
 use super::{AtomicCell, Cell, Found, Slot, scan};
-use crate::sync::{AtomicU64, Ordering};
-use crate::words::words;
+use crate::platform::sync::{AtomicU64, Ordering};
+use crate::platform::words::words;
 
 words! {
     /// One cache line.

@@ -14,12 +14,12 @@ use crate::clock::{Home, SharedTime, Timeline};
 use crate::engine::{CachedRule, Host, Region};
 use crate::key::KeyHasher;
 use crate::limiter::builder::Purpose;
+use crate::platform::sync::Ordering;
 use crate::storage::Storage;
 use crate::storage::file::{
     self, Draft, Kind, Mapping, Opened, Preamble, Seat, absence, boot_id, damage, failure,
     mismatch, refusal,
 };
-use crate::sync::Ordering;
 use crate::{Builder, Clock, Error, ErrorKind, Limiter, Quota, time};
 
 /// Each further attempt means that another process has made, replaced or removed the file.

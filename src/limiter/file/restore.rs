@@ -7,8 +7,8 @@ use super::debts::{Debts, PLAN, Word};
 use crate::engine::algorithm::{Meter, Rule, State, with_meter};
 use crate::engine::table::{Cell, Epoch, Lookup, Ring, Slot};
 use crate::engine::{Host, unspent};
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::storage::file::mismatch;
-use crate::sync::{AtomicU64, Ordering};
 use crate::time::{self, END_OF_LIFE, MAX_WORD, TICKS_PER_NANO, Ticks};
 use crate::{Builder, Clock, Error, Limiter};
 

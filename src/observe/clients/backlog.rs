@@ -8,7 +8,7 @@
 
 use super::Tally;
 use crate::observe::ClientId;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
 
 /// A million requests outlast the time slice of a thread that is stopped inside the group.
 const COUNT_BITS: u32 = 20;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 
 use crate::decision::Figures;
+use crate::platform::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::redis::limit::Limit;
 use crate::redis::slots::{Expiring, Slots};
 use crate::redis::wire::Operation;
-use crate::sync::{AtomicBool, AtomicU64, Ordering};
 use crate::{Decision, Outcome};
 
 /// The next block is fetched when this fraction of the last one is left.

@@ -31,7 +31,7 @@ use self::runner::{Detour, Failure, Sending};
 use self::supervisor::Supervisor;
 use self::url::{Address, Target};
 use super::{Redis, RedisBuilder};
-use crate::sync::{AtomicU64, Ordering};
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::{Error, ErrorKind};
 
 const SLOTS: u16 = 16384;

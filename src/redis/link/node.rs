@@ -13,7 +13,7 @@ use super::command::{Call, Run};
 use super::connection::{Connection, explain, fault, too_slow};
 use super::runner::{Answer, Failure, Runner, Sending, Waiting};
 use super::url::Address;
-use crate::sync::{AtomicBool, Ordering};
+use crate::platform::sync::{AtomicBool, Ordering};
 use crate::{Error, ErrorKind};
 
 /// Declared to servers that run no script without a key. It is neither read nor written.

@@ -18,7 +18,7 @@ use super::command::{Call, LocalClock, Run, TIME_BYTES, UNTOUCHED, result_of};
 use super::connection::{Connection, MOST_IN_FLIGHT, explain, fault, too_slow, within};
 use super::url::Address;
 use crate::Error;
-use crate::sync::{AtomicBool, Ordering};
+use crate::platform::sync::{AtomicBool, Ordering};
 
 /// The most calls in one run of the script, which keeps the server for about 0.2 ms.
 const MOST_COMBINED: usize = 64;

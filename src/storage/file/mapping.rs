@@ -14,8 +14,8 @@ use memmap2::{Advice, MmapMut, MmapRaw};
 use super::{Opened, Preamble, damage, failure};
 use crate::clock::{Home, SharedTime};
 use crate::engine::Layout;
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::storage::HUGE_PAGE;
-use crate::sync::{AtomicU64, Ordering};
 use crate::{Error, ErrorKind};
 
 /// Indices of words.

@@ -18,9 +18,9 @@ use std::sync::Arc;
 
 use super::Mapping;
 use super::draft::nameless::path_of;
-use crate::fork::{self, LeaveParent};
+use crate::platform::fork::{self, LeaveParent};
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::storage::{SharedMemory, Tickets};
-use crate::sync::{AtomicU64, Ordering};
 
 /// What a lock's offset and a reserved cell can both hold.
 const SEATS: u64 = 1 << if size_of::<libc::off_t>() < 8 { 30 } else { 56 };

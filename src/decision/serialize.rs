@@ -1,41 +1,10 @@
-//! The feature `serde`. Quotas and algorithms are their text, and a decision is its figures.
+//! With the feature `serde`, a decision is written as its figures.
 
-use std::str::FromStr;
 use std::time::Duration;
 
-use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::decision::Figures;
-use crate::{Algorithm, Decision, Error, Outcome, Quota};
-
-fn parsed<'de, T: FromStr<Err = Error>, D: Deserializer<'de>>(source: D) -> Result<T, D::Error> {
-    String::deserialize(source)?.parse().map_err(D::Error::custom)
-}
-
-impl Serialize for Quota {
-    fn serialize<S: Serializer>(&self, sink: S) -> Result<S::Ok, S::Error> {
-        sink.collect_str(self)
-    }
-}
-
-impl<'de> Deserialize<'de> for Quota {
-    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        parsed(source)
-    }
-}
-
-impl Serialize for Algorithm {
-    fn serialize<S: Serializer>(&self, sink: S) -> Result<S::Ok, S::Error> {
-        sink.serialize_str(self.name())
-    }
-}
-
-impl<'de> Deserialize<'de> for Algorithm {
-    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        parsed(source)
-    }
-}
+use super::{Decision, Figures, Outcome};
 
 /// Named after the methods of [`Decision`].
 #[derive(Serialize, Deserialize)]

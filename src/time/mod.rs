@@ -1,5 +1,7 @@
 //! The engine's unit of time, and how much of it a word can hold.
 
+pub(crate) mod rate;
+
 use core::time::Duration;
 
 /// Eighths of a nanosecond; as a point in time, counted from the start of a limiter's life.

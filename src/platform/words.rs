@@ -4,7 +4,7 @@
 
 use core::ops::Deref;
 
-use crate::sync::AtomicU64;
+use crate::platform::sync::AtomicU64;
 
 /// # Safety
 /// The type is `AtomicU64`s and nothing else, so any run of them is a valid value.
@@ -26,7 +26,7 @@ macro_rules! words {
 
         #[allow(unsafe_code)]
         // SAFETY: so is every field, by the bounds. They have one alignment, so there is no padding.
-        unsafe impl $crate::words::Words for $name where $($type: $crate::words::Words,)+ {}
+        unsafe impl $crate::platform::words::Words for $name where $($type: $crate::platform::words::Words,)+ {}
     };
 }
 pub(crate) use words;

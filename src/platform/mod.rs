@@ -1,0 +1,9 @@
+//! What the crate takes from the CPU, the compiler and the OS. Nothing here knows of rates.
+
+#[cfg(unix)]
+#[cfg_attr(miri, allow(dead_code))]
+pub(crate) mod fork;
+pub(crate) mod hint;
+pub(crate) mod sync;
+pub(crate) mod thread_number;
+pub(crate) mod words;
