@@ -10,7 +10,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use ratecell::{
-    Algorithm, Builder, ClockSource, Key, Limiter, Limits, ManualClock, Outcome, Quota,
+    Algorithm, Builder, Clock, ClockSource, Key, Limiter, Limits, ManualClock, Outcome, Quota,
 };
 
 const KEYS: u64 = 1_000;
@@ -20,14 +20,17 @@ const PASSES: usize = 20;
 type Case = fn() -> Option<usize>;
 
 #[rustfmt::skip]
-const CASES: [(&str, Case); 18] = [
+const CASES: [(&str, Case); 21] = [
     ("gcra-default-clock", default_clock),
     ("gcra", || algorithm(Algorithm::Gcra)),
     ("gcra-string", || known(frozen(roomy()), |index| format!("api-key-{index:024}"))),
     ("gcra-ip-address", || known(frozen(roomy()), |index| IpAddr::from(Ipv4Addr::from(index as u32)))),
     ("gcra-denied", denied),
     ("gcra-remaining", remaining),
-    ("gcra-two-limits", two_limits),
+    ("gcra-two-limits", || two_limits(frozen, roomy())),
+    ("gcra-two-limits-denied", || two_limits(frozen, Quota::per_day(1))),
+    ("gcra-two-limits-default-clock", two_limits_on_the_default_clock),
+    ("two-limits-with-a-window", || two_limits(window_if_hourly, roomy())),
     ("gcra-batch", batch),
     ("gcra-new-key", new_key),
     ("gcra-table-full", table_full),
@@ -100,7 +103,7 @@ fn sub_buckets() -> Option<usize> {
     known(builder.sub_buckets(6), |index| index)
 }
 
-/// The only case on a real clock. Where that is the OS's, the count would be the C library's.
+/// On a real clock. Where that is the OS's, the count would be the C library's.
 fn default_clock() -> Option<usize> {
     let (limiter, keys) = filled(seeded(roomy()), |index| index);
     if limiter.clock_source() != ClockSource::CpuCounter {
@@ -121,11 +124,24 @@ fn remaining() -> Option<usize> {
     })
 }
 
-fn two_limits() -> Option<usize> {
-    let [(first, keys), (second, _)] = [roomy(), Quota::per_hour(60)]
-        .map(|quota| filled(frozen(quota).adjustable(), |index| index));
+/// Each key has spent a unit of both. `first` then has room for every pass, or for none.
+fn two_limits(builder: fn(Quota) -> Builder, first: Quota) -> Option<usize> {
+    let has_room = first == roomy();
+    let [(first, keys), (second, _)] = [first, Quota::per_hour(60)]
+        .map(|quota| filled(builder(quota).adjustable(), |index| index));
     let limits = Limits::new([first, second]).expect("two adjustable limiters");
-    count_passes(&keys, |keys| keys.iter().filter(|&&key| limits.check(key).is_allowed()).count())
+    count_passes(&keys, |keys| {
+        keys.iter().filter(|&&key| limits.check(key).is_allowed() == has_room).count()
+    })
+}
+
+fn two_limits_on_the_default_clock() -> Option<usize> {
+    (Clock::default().source() == ClockSource::CpuCounter).then(|| two_limits(seeded, roomy()))?
+}
+
+fn window_if_hourly(quota: Quota) -> Builder {
+    let is_hourly = quota.period() == Duration::from_secs(3_600);
+    frozen(quota).algorithm(if is_hourly { Algorithm::FixedWindow } else { Algorithm::Gcra })
 }
 
 fn batch() -> Option<usize> {

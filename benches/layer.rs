@@ -48,7 +48,7 @@ struct Workload {
     has_content_type: bool,
 }
 
-const WORKLOADS: [Workload; 5] = [
+const WORKLOADS: [Workload; 4] = [
     Workload::allowed("allowed, 1,000 clients", 1_000, 1_000_000),
     Workload::allowed("allowed, 100,000 clients", 100_000, 100),
     Workload {
@@ -63,8 +63,6 @@ const WORKLOADS: [Workload; 5] = [
         status: StatusCode::TOO_MANY_REQUESTS,
         has_content_type: false,
     },
-    // Every response has a balance and a reset time that none had before.
-    Workload::allowed("allowed, one client", 1, 100_000_000),
 ];
 
 impl Workload {
@@ -130,21 +128,26 @@ fn contenders(workload: &Workload) -> [(&'static str, Round); 6] {
     let quota = Quota::new(1, workload.interval).burst(workload.burst.into());
     let over_limiter =
         || RateLimitLayer::builder(Limiter::new(quota, workload.clients as usize).unwrap());
-    let policy = PolicyConfig::new()
-        .capacity(workload.clients as usize)
-        .tier(Tier::new("free").limit(Limit::new(quota)))
-        .rule(Rule::new("/health").exempt())
-        .rule(Rule::new("/export/**").cost(5));
+    let over_policy = || {
+        let policy = PolicyConfig::new()
+            .capacity(workload.clients as usize)
+            .tier(Tier::new("free").limit(Limit::new(quota)))
+            .rule(Rule::new("/health").exempt())
+            .rule(Rule::new("/export/**").cost(5));
+        RateLimitLayer::builder(Policy::new(policy).unwrap())
+    };
     let ratecell = |builder: RateLimitBuilder| rounds_of(builder.build().unwrap().layer(inner));
     // tower_governor sends X-RateLimit-Limit and -Remaining, and tells the handler nothing.
-    let same_fields = || over_limiter().fields(Fields::none().x_ratelimit(Reset::Omitted));
+    let alike = |builder: RateLimitBuilder| {
+        ratecell(builder.fields(Fields::none().x_ratelimit(Reset::Omitted)).hide_decision())
+    };
     [
         ("bare service", rounds_of(inner)),
         ("tower_governor", rounds_of(GovernorLayer::new(governor.unwrap()).layer(inner))),
-        ("same fields, no decision", ratecell(same_fields().hide_decision())),
-        ("same fields", ratecell(same_fields())),
+        ("same fields", alike(over_limiter())),
+        ("same fields, policy", alike(over_policy())),
         ("default fields", ratecell(over_limiter())),
-        ("default fields, policy", ratecell(RateLimitLayer::builder(Policy::new(policy).unwrap()))),
+        ("default fields, policy", ratecell(over_policy())),
     ]
 }
 

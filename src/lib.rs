@@ -29,16 +29,18 @@ mod platform;
 pub mod policy;
 #[cfg(feature = "redis")]
 pub mod redis;
+mod request;
 mod setup;
 mod storage;
 mod time;
 mod wait;
 
-pub use adjust::{Blocks, Control, JointReceipt, Ledger, Limits, Receipt, Settlement};
+pub use adjust::Control;
 pub use clock::{CachedClock, Clock, ClockSource, ManualClock, Moment};
 pub use decision::{Decision, Denied, Outcome};
 pub use key::Key;
 pub use limiter::{Builder, GlobalLimiter, Limiter, Lockout, Prepared, WhenFull};
+pub use request::{Blocks, IntoLimits, JointReceipt, Ledger, Limits, Receipt, Settlement};
 pub use setup::{Algorithm, Error, ErrorKind, Quota, Settings};
 pub use wait::*;
 

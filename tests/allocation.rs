@@ -150,14 +150,29 @@ fn permits_and_calendars_do_not_allocate() {
 
 #[cfg(feature = "http")]
 #[test]
-fn the_fields_of_a_balance_that_recurs_allocate_only_their_map() {
-    use ratecell::http::{Answer, Fields, Reset};
+fn the_fields_allocate_their_map_and_each_value_once_and_keep_nothing() {
+    use ratecell::http::{Answer, Fields};
 
     let limiter =
         Limiter::builder(Quota::per_day(5_000), 10).clock(ManualClock::new()).build().unwrap();
-    let (decision, fields) = (limiter.check("a"), Fields::default().x_ratelimit(Reset::Seconds));
-    let answer = || drop(Answer::of_decision(&decision, limiter.quota(), fields));
+    let answer =
+        || drop(Answer::of_decision(&limiter.check("a"), limiter.quota(), Fields::default()));
     answer();
-    // Its indices and its entries.
-    assert_eq!(measure(answer).count_total, 2);
+    let counted = measure(answer);
+    // The map has its indices and its entries.
+    assert_eq!((counted.count_total, counted.bytes_current), (2 + 5, 0));
+}
+
+#[cfg(feature = "policy")]
+#[test]
+fn a_policy_checks_several_limits_without_allocating() {
+    use ratecell::policy::{Client, Limit, Mode, Policy, PolicyConfig, Tier};
+
+    let limit = |name: &str, count| Limit::new(Quota::per_day(count)).named(name);
+    let tier = Tier::new("free").limit(limit("a", 3)).limit(limit("b", 5));
+    let config = PolicyConfig::new().tier(tier.limit(limit("c", 1).mode(Mode::Shadow)));
+    let policy = Policy::new(config.ban(2, MINUTE, MINUTE)).unwrap();
+    let check = |name: &str| drop(policy.check(Client::name(name).into()));
+    check("the thread's first");
+    assert_eq!(measure(|| (0..9).for_each(|_| check("ann"))).count_total, 0);
 }

@@ -124,16 +124,19 @@ impl<K: BenchKey> Contender<K> for Limiter {
 
 pub type Governor<K, S> = governor::RateLimiter<K, DashMapStateStore<K, S>, DefaultClock>;
 
+pub fn governor_quota(quota: Quota) -> governor::Quota {
+    let burst = NonZeroU32::new(narrow(quota.burst_size())).expect("a burst above zero");
+    governor::Quota::with_period(quota.period() / narrow(quota.count()))
+        .expect("an interval above zero")
+        .allow_burst(burst)
+}
+
 pub fn governor<K: BenchKey, S>(quota: Quota, size: Size, hasher: S) -> Governor<K::Owned, S>
 where
     S: BuildHasher + Clone,
 {
-    let burst = NonZeroU32::new(narrow(quota.burst_size())).expect("a burst above zero");
-    let quota = governor::Quota::with_period(quota.period() / narrow(quota.count()))
-        .expect("an interval above zero")
-        .allow_burst(burst);
     let store = DashMapStateStore::with_capacity_and_hasher(size.reserved(), hasher);
-    governor::RateLimiter::new(quota, store, DefaultClock::default())
+    governor::RateLimiter::new(governor_quota(quota), store, DefaultClock::default())
 }
 
 impl<K: BenchKey, S> Contender<K> for Governor<K::Owned, S>

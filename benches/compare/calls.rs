@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use governor::clock::Clock;
 use governor::middleware::StateInformationMiddleware;
-use ratecell::{Limiter, Limits, Quota};
+use ratecell::{Limiter, Quota};
 
 use crate::common::contenders::{
     Contender, Library, Size, assert_enforces, governor, quota_pool, rate_net, ratecell,
@@ -14,6 +14,7 @@ use crate::common::keys::{BenchKey, Popularity, Traffic};
 use crate::common::load::{Load, Regime};
 use crate::report::{bold, nanos, print_head, print_machine, print_row};
 use crate::rounds::{Schedule, lead};
+use crate::variants::call;
 use crate::{Options, Result};
 
 const COLUMNS: [&str; 5] = ["ratecell", "governor-ahash", "quota", "rate-net", "pingora-limits"];
@@ -26,13 +27,12 @@ type Build = fn(Quota, Size) -> Boxed;
 type Builds = [Option<Build>; 5];
 
 #[rustfmt::skip]
-const ROWS: [(&str, usize, Regime, Builds); 7] = {
+const ROWS: [(&str, usize, Regime, Builds); 6] = {
     use Regime::{Denied, InDebt};
     const ESTIMATE: Builds = [Some(plain), None, None, None, Some(estimate)];
     [
         ("1,000 keys, reading the remainder", 1_000, InDebt, [Some(remainder), Some(governor_remainder), Some(quota_remainder), None, None]),
         ("1,000 keys denied, reading the wait", 1_000, Denied, [Some(wait), Some(governor_wait), None, Some(rate_net_wait), None]),
-        ("1,000 keys, two limits", 1_000, InDebt, [Some(two_limits), Some(two_governors), Some(two_pools), None, None]),
         ("1,000,000 keys, prepared 8 ahead", 1_000_000, InDebt, [Some(prepared), Some(plain_governor), Some(plain_pool), None, None]),
         ("1,000 keys, beside an estimate", 1_000, InDebt, ESTIMATE),
         ("1,000 keys denied, beside an estimate", 1_000, Denied, ESTIMATE),
@@ -60,24 +60,6 @@ pub fn print(options: &Options) -> Result {
         print_row(name, cells.into_iter().chain([bold(&lead(&times))]));
     }
     Ok(())
-}
-
-/// A call with a key and a cost.
-struct Call<F>(F);
-
-fn call(call: impl Fn(u64, u32) -> bool + Send + Sync + 'static) -> Boxed {
-    Box::new(Call(call))
-}
-
-impl<F: Fn(u64, u32) -> bool + Send + Sync> Contender<u64> for Call<F> {
-    #[inline]
-    fn check(&self, key: u64) -> bool {
-        self.0(key, 1)
-    }
-
-    fn charge(&self, key: u64, cost: u32) -> bool {
-        self.0(key, cost)
-    }
 }
 
 fn plain(quota: Quota, size: Size) -> Boxed {
@@ -136,29 +118,6 @@ fn governor_wait(quota: Quota, size: Size) -> Boxed {
 fn rate_net_wait(quota: Quota, size: Size) -> Boxed {
     let limiter = rate_net(rate_net::Algorithm::default(), quota, size);
     call(move |key, _| black_box(key.ask_rate_net(&limiter, 1).retry_after()).is_none())
-}
-
-fn two_limits(quota: Quota, size: Size) -> Boxed {
-    let one = || Limiter::builder(quota, size.keys()).adjustable().build().expect("valid settings");
-    let limits = Limits::new([one(), one()]).expect("two adjustable limiters");
-    call(move |key, cost| limits.check_n(key, cost.into()).is_allowed())
-}
-
-/// One after the other, so a denial by the second leaves the first charged.
-fn in_turn<C: Contender<u64> + 'static>(first: C, second: C) -> Boxed {
-    call(move |key, cost| match cost {
-        1 => first.check(key) && second.check(key),
-        _ => first.charge(key, cost) && second.charge(key, cost),
-    })
-}
-
-fn two_governors(quota: Quota, size: Size) -> Boxed {
-    let one = || governor::<u64, _>(quota, size, ahash::RandomState::new());
-    in_turn(one(), one())
-}
-
-fn two_pools(quota: Quota, size: Size) -> Boxed {
-    in_turn(quota_pool::<u64>(quota, size), quota_pool::<u64>(quota, size))
 }
 
 /// A count-min sketch of 4 rows of 1,024 counts, in a fixed window. Keys that collide add up.

@@ -6,6 +6,7 @@ mod common;
 mod algorithms;
 mod calls;
 mod clocks;
+mod limits;
 mod memory;
 mod plot;
 mod ratios;
@@ -39,8 +40,10 @@ struct Arguments {
 enum Table {
     /// The fastest peer's time over ours, in each workload (the default)
     Ratios(Options),
-    /// Reading figures, two limits, `prepare`, and pingora-limits
+    /// Reading figures, `prepare`, and pingora-limits
     Calls(Options),
+    /// Several limits on one request, and a policy (with the feature `policy`)
+    Limits(Options),
     /// The cached clock and `check_at`
     Clocks(Options),
     /// Each algorithm beside GCRA and beside the same one in rate-net
@@ -105,6 +108,7 @@ fn main() {
     let result = match table.unwrap_or(Table::Ratios(Options::default())) {
         Table::Ratios(options) => ratios::print(&options),
         Table::Calls(options) => calls::print(&options),
+        Table::Limits(options) => limits::print(&options),
         Table::Clocks(options) => clocks::print(&options),
         Table::Algorithms(options) => algorithms::print(&options),
         Table::Scaling { options, svg } => scaling::print(&options, svg.as_deref()),

@@ -90,3 +90,23 @@ impl Contender<u64> for Floor {
         self.check(key)
     }
 }
+
+/// A closure that takes a key and a cost, as a contender.
+struct Call<F>(F);
+
+pub fn call<K: Copy>(
+    call: impl Fn(K, u32) -> bool + Send + Sync + 'static,
+) -> Box<dyn Contender<K>> {
+    Box::new(Call(call))
+}
+
+impl<K: Copy, F: Fn(K, u32) -> bool + Send + Sync> Contender<K> for Call<F> {
+    #[inline]
+    fn check(&self, key: K) -> bool {
+        self.0(key, 1)
+    }
+
+    fn charge(&self, key: K, cost: u32) -> bool {
+        self.0(key, cost)
+    }
+}

@@ -3,7 +3,7 @@
 use crate::engine::Host;
 use crate::engine::algorithm::{Meter, Rule, with_meter};
 use crate::engine::table::Cell;
-use crate::{Error, Key, Limiter, Quota};
+use crate::{Error, GlobalLimiter, Key, Limiter, Quota};
 
 /// Resets keys and changes the quota of the limiter that it came from.
 ///
@@ -39,6 +39,26 @@ impl Limiter {
         if Some(quota) != self.engine().current_quota() {
             self.shared.amend(None, || self.engine().change_rule(quota, rule));
         }
+    }
+}
+
+impl GlobalLimiter {
+    /// Changes the quota of the limiter and its clones, as [`Control::set_quota`] does.
+    ///
+    /// ```
+    /// use ratecell::{GlobalLimiter, Quota};
+    ///
+    /// let alerts = GlobalLimiter::new(Quota::per_hour(10))?;
+    /// assert!(alerts.check_n(4).is_allowed());
+    /// alerts.set_quota(Quota::per_hour(5))?;
+    /// assert_eq!(alerts.peek().remaining(), 1);
+    /// # Ok::<(), ratecell::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Control::set_quota`].
+    pub fn set_quota(&self, quota: Quota) -> Result<(), Error> {
+        self.0.control()?.set_quota(quota)
     }
 }
 

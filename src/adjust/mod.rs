@@ -1,19 +1,8 @@
-//! What amends a budget: receipts, permits, resets, quota changes and joint limits.
+//! What an operator changes under running checks: a key's debt, the quota, or the table itself.
 
-mod blocks;
 mod control;
 mod inherit;
-pub(crate) mod joint;
-pub(crate) mod joint_receipt;
-mod ledger;
-mod pause;
-mod permit;
-pub(crate) mod ranking;
-mod refund;
+#[cfg(any(feature = "policy", ratecell_loom))]
+pub(crate) mod succession;
 
-pub use blocks::Blocks;
 pub use control::Control;
-pub use joint::Limits;
-pub use joint_receipt::JointReceipt;
-pub use ledger::{Ledger, Receipt, Settlement};
-pub(crate) use refund::Charge;

@@ -14,8 +14,6 @@ mod system;
 #[cfg(all(test, not(ratecell_loom)))]
 mod tests;
 mod timeline;
-#[cfg(feature = "http")]
-mod wall;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +25,7 @@ pub(crate) use shared::{Home, SharedTime};
 #[cfg(feature = "tokio")]
 pub(crate) use sleep::Sleep;
 pub use timeline::Moment;
-pub(crate) use timeline::Timeline;
+pub(crate) use timeline::{CounterReading, Timeline};
 
 use crate::platform::sync::{Ordering, SerialNumbers};
 use custom::Custom;

@@ -50,6 +50,10 @@ impl Moment {
     }
 }
 
+/// The CPU's counter, once a timeline has needed it.
+#[derive(Default)]
+pub(crate) struct CounterReading(Option<u64>);
+
 pub(crate) struct Timeline {
     /// The CPU counter's, or 0 if that is not the clock.
     scale: u64,
@@ -130,7 +134,14 @@ impl Timeline {
     /// The time, perhaps from just before the loads that precede the call: see `CLOCK_SLACK`.
     #[inline(always)]
     pub(crate) fn loose_now(&self) -> Ticks {
-        self.now_by(counter::read).unwrap_or_else(|| {
+        self.loose_now_at(&mut CounterReading::default())
+    }
+
+    /// As [`loose_now`](Self::loose_now), but timelines that are given the same `reading` read the
+    /// CPU's counter only once between them. The time is then that of the first such call.
+    #[inline(always)]
+    pub(crate) fn loose_now_at(&self, reading: &mut CounterReading) -> Ticks {
+        self.now_by(|| *reading.0.get_or_insert_with(counter::read)).unwrap_or_else(|| {
             unlikely();
             self.now_by_call()
         })

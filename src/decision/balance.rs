@@ -81,7 +81,7 @@ impl Balance {
     }
 
     /// How long until `cost`, which is at most the limit, can be spent.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn retry_after(&self, cost: u64) -> Ticks {
         match *self {
             Self::Bucket { gauge, full_at, now } => {
@@ -106,7 +106,7 @@ impl Balance {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset_after(&self) -> Ticks {
         match self {
             Self::Known(Known { reset_after, .. }) | Self::Summarised { reset_after, .. } => {

@@ -2,6 +2,7 @@
 
 mod balance;
 mod denied;
+pub(crate) mod ranking;
 #[cfg(feature = "serde")]
 mod serialize;
 
@@ -104,12 +105,15 @@ impl Decision {
     /// For [`Outcome::TableFull`], this is when a slot that the key could use is next due to be free.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
+        self.wait().map(time::duration)
+    }
+
+    #[inline(always)]
+    fn wait(&self) -> Option<Ticks> {
         if self.is_allowed() || self.outcome == Outcome::CostTooLarge {
             return None;
         }
-        Some(self.balance.retry_after(self.cost))
-            .filter(|&wait| wait != NO_RETRY)
-            .map(time::duration)
+        Some(self.balance.retry_after(self.cost)).filter(|&wait| wait != NO_RETRY)
     }
 
     /// How long until the key has its whole budget again.
@@ -212,27 +216,36 @@ impl Decision {
         self.limit().saturating_sub(self.remaining()).saturating_add(self.overdraft())
     }
 
-    /// With the longer of the two delays.
+    /// With the longer of the two delays, and having begun a lockout if either did.
     #[inline(always)]
-    pub(crate) fn delayed_for(self, other: &Self) -> Self {
-        self.with_delay(self.delay.max(other.delay))
+    pub(crate) fn together_with(self, other: &Self) -> Self {
+        let began_lockout = self.began_lockout || other.began_lockout;
+        Self { began_lockout, ..self.with_delay(self.delay.max(other.delay)) }
     }
 
-    /// The same decision, for a rare path. Without this copy its call would write straight to the
-    /// caller's decision, which then has to be in memory on the usual path too.
+    /// Copies a decision that a rare call returned. Without the copy, that call would write straight
+    /// to the caller's decision, which would then have to be in memory in the usual case too.
     #[inline(always)]
     pub(crate) fn rebuilt(self, cost: u64) -> Self {
         Self { cost, ..self }
+    }
+
+    /// As [`rebuilt`](Self::rebuilt), where the cost is not known.
+    #[inline(always)]
+    pub(crate) fn copied(self) -> Self {
+        Self { is_degraded: false, ..self }
     }
 
     pub(crate) fn with_outcome(self, outcome: Outcome) -> Self {
         Self { outcome, ..self }
     }
 
+    #[inline(always)]
     pub(crate) fn with_refused_by(self, index: usize) -> Self {
         Self { refused_by: u8::try_from(index).ok(), ..self }
     }
 
+    #[inline(always)]
     pub(crate) fn beginning_lockout(self) -> Self {
         Self { began_lockout: true, ..self }
     }

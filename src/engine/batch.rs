@@ -34,7 +34,7 @@ impl<H: Host> Engine<'_, H> {
         } else {
             let now = Some(self.0.loose_now());
             for &(tag, cost) in requests {
-                each(self.check_by_call(tag, cost.into(), now));
+                each(self.check_alone(tag, cost.into(), now));
             }
         }
     }
@@ -49,9 +49,9 @@ impl<H: Host> Engine<'_, H> {
         let now = self.0.loose_now();
         while let &[(tag, cost), ref rest @ ..] = requests {
             if let Some(found) = self.0.region().table.likely_at_home(tag)
-                && self.may_take_usual_path()
+                && self.cached_rule_suffices()
                 && let Some(admission) =
-                    self.usual_path(&bucket, |&it| it, (tag, cost.into()), found, &mut Some(now))
+                    self.try_known_key(&bucket, |&it| it, (tag, cost.into()), found, &mut Some(now))
             {
                 each(admission);
                 requests = rest;
@@ -79,7 +79,7 @@ impl<H: Host> Engine<'_, H> {
                 region.table.prefetch_groups(tag);
             }
         }
-        if !self.may_take_usual_path() {
+        if !self.cached_rule_suffices() {
             cells.iter_mut().for_each(|(_, seen)| *seen = Cell::VACANT);
         }
         // `each` may move a manual clock, which costs nothing to read again.
@@ -106,12 +106,12 @@ impl<H: Host> Engine<'_, H> {
                 }
             }
             unlikely();
-            each(self.check_by_call(*tag, cost, Some(now)));
+            each(self.check_alone(*tag, cost, Some(now)));
         }
     }
 
     #[inline(never)]
-    fn check_by_call(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
+    fn check_alone(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
         self.check(tag, cost, early)
     }
 }

@@ -3,8 +3,12 @@
 //! Every decision is made the same way: read the key's cell, then its rule, then the time; work out
 //! the next word; and compare-and-swap it in. A denial stops before the swap.
 //!
-//! The usual path tries that once. It is inlined for a key in its home line, and takes one call for
-//! a key that is elsewhere or new. Whatever that leaves open goes to the cold loop, [`Engine::update`].
+//! [`Engine::check`] goes through three stages, and nearly every check ends in the first:
+//!
+//! 1. `try_known_key` makes one attempt on a key in its home line. It is inlined into the caller.
+//! 2. `find_and_check` searches all of the key's slots, gives a new key one, and makes one attempt.
+//! 3. `check_from_scratch` repeats attempts until one counts. Only this stage knows of lockouts and
+//!    of changed quotas.
 
 use core::hint::spin_loop;
 use core::mem::take;
@@ -22,26 +26,28 @@ use crate::{Decision, Outcome};
 const PAUSES_AFTER_A_RACE: u32 = 31;
 
 impl<'a, H: Host> Engine<'a, H> {
-    /// `early` is a reading of the clock that the caller has already.
+    /// Spends `cost` units of the key with this tag, or none. `early` is a reading of the clock that
+    /// the caller took beforehand, which can admit the request but never deny it.
     #[inline(always)]
     pub(crate) fn check(self, tag: u64, cost: u64, mut early: Option<Ticks>) -> Decision {
         let (region, cached) = (self.0.region(), self.0.cached_rule());
         if let Some(found) = region.table.likely_at_home(tag) {
-            // After the cell: the cached rule is right for a word only if no change came before it.
+            // Read after the cell: the cached rule is right for a word only if no quota change came
+            // before that word.
             let changes = region.header.rules.changes();
             let early = &mut early;
             if changes < cached.whole_bucket_until {
                 let (bucket, simplified) = (&cached.whole_bucket, Bucket::in_whole_ticks);
                 if let Some(decision) =
-                    self.usual_path(bucket, simplified, (tag, cost), found, early)
+                    self.try_known_key(bucket, simplified, (tag, cost), found, early)
                 {
                     return decision;
                 }
-            } else if changes < cached.usual_until {
+            } else if changes < cached.suffices_until {
                 unlikely();
                 with_meter!(&cached.rule, |meter| {
                     if let Some(decision) =
-                        self.usual_path(meter, |&it| it, (tag, cost), found, early)
+                        self.try_known_key(meter, |&it| it, (tag, cost), found, early)
                     {
                         return decision;
                     }
@@ -49,19 +55,22 @@ impl<'a, H: Host> Engine<'a, H> {
             }
         }
         unlikely();
-        let by_call = with_meter!(&cached.rule, |meter| {
+        let decision = with_meter!(&cached.rule, |meter| {
             match meter.can_hold(cost) {
-                true => self.usual_path_by_call(meter, tag, cost, early),
-                false => self.cold_path(tag, cost, early),
+                true => self.find_and_check(meter, tag, cost, early),
+                false => self.check_from_scratch(tag, cost, early),
             }
         });
-        by_call.rebuilt(cost)
+        decision.rebuilt(cost)
     }
 
-    /// `simplified` gives the same meter, with what the caller knows of it as constants. This takes
-    /// `early` if it tries that time.
+    /// One attempt on a cell that the caller has read. `None` if that attempt decides nothing.
+    ///
+    /// `simplified` copies the meter with what the caller knows of it as constants, so that the
+    /// compiler drops the other cases. `early` is emptied once it has been tried, so that a second
+    /// attempt reads the clock.
     #[inline(always)]
-    pub(super) fn usual_path<M: Meter>(
+    pub(super) fn try_known_key<M: Meter>(
         self,
         meter: &M,
         simplified: impl FnOnce(&M) -> M,
@@ -77,15 +86,16 @@ impl<'a, H: Host> Engine<'a, H> {
         if !M::IS_INLINED {
             // Passing `found` itself would keep it in memory on the inlined path too.
             let read = (found.slot, found.seen);
-            return Some(self.long_usual_path(meter, tag, cost, *early, read).rebuilt(cost));
+            return Some(self.check_known_key(meter, tag, cost, *early, read).rebuilt(cost));
         }
         let now = early.unwrap_or_else(|| self.0.loose_now());
-        self.try_once(&simplified(meter), cost, found, (word, now), early.take().is_none())
+        self.charge_or_deny(&simplified(meter), cost, found, (word, now), early.take().is_none())
     }
 
-    /// The same attempt by a call: for a key away from home, or an algorithm too long to inline.
+    /// Decides for a key whose cell the caller has read: one attempt, and then as many as it takes.
+    /// It serves keys away from home, and the algorithms that are too long to inline.
     #[inline(never)]
-    fn long_usual_path(
+    fn check_known_key(
         self,
         meter: &impl Meter,
         tag: u64,
@@ -97,16 +107,18 @@ impl<'a, H: Host> Engine<'a, H> {
         let word = seen.unchecked_word_in(self.0.cached_rule().epoch);
         if !meter.is_unfinished(word)
             && let now = early.unwrap_or_else(|| self.0.loose_now())
-            && let Some(decision) = self.try_once(meter, cost, found, (word, now), early.is_none())
+            && let Some(decision) =
+                self.charge_or_deny(meter, cost, found, (word, now), early.is_none())
         {
             return decision;
         }
-        self.cold_path(tag, cost, None)
+        self.check_from_scratch(tag, cost, None)
     }
 
-    /// For keys away from home, new keys, and the second attempt after a lost race.
+    /// Looks for the key in all of its slots, and gives it one if it is new. A check comes here if
+    /// its key is not at home, or if its first attempt decided nothing.
     #[inline(never)]
-    fn usual_path_by_call(
+    fn find_and_check(
         self,
         meter: &impl Meter,
         tag: u64,
@@ -114,19 +126,19 @@ impl<'a, H: Host> Engine<'a, H> {
         early: Option<Ticks>,
     ) -> Decision {
         let table = &self.0.region().table;
-        if !self.may_take_usual_path() {
-            return self.cold_path(tag, cost, early);
+        if !self.cached_rule_suffices() {
+            return self.check_from_scratch(tag, cost, early);
         }
         match table.find_or_claim(tag, self) {
             Some(Lookup::Live(Found { slot, seen, .. }))
-                if seen.epoch() == self.0.cached_rule().epoch && self.may_take_usual_path() =>
+                if seen.epoch() == self.0.cached_rule().epoch && self.cached_rule_suffices() =>
             {
-                return self.long_usual_path(meter, tag, cost, early, (slot, seen));
+                return self.check_known_key(meter, tag, cost, early, (slot, seen));
             }
             Some(Lookup::New(found, now)) => {
                 if self.no_absent_key_owes(now)
-                    && self.may_take_usual_path()
-                    && let Some(decision) = self.try_once(meter, cost, found, (0, now), false)
+                    && self.cached_rule_suffices()
+                    && let Some(decision) = self.charge_or_deny(meter, cost, found, (0, now), false)
                 {
                     return decision;
                 }
@@ -140,12 +152,16 @@ impl<'a, H: Host> Engine<'a, H> {
             }
             _ => {}
         }
-        self.cold_path(tag, cost, None)
+        self.check_from_scratch(tag, cost, None)
     }
 
-    /// `None` after a lost race, or for a denial that an exact reading of the clock must confirm.
+    /// Swaps in the word that has `cost` charged, or denies the request.
+    ///
+    /// `None` if another thread changed the cell first. Also `None` for a denial that a later
+    /// reading of the clock might turn into an admission: one that is narrow, or any unless
+    /// `may_deny`, which says that `now` was read after the cell.
     #[inline(always)]
-    fn try_once<M: Meter>(
+    fn charge_or_deny<M: Meter>(
         self,
         meter: &M,
         cost: u64,
@@ -171,20 +187,23 @@ impl<'a, H: Host> Engine<'a, H> {
         None
     }
 
-    /// Whether the handle's rule is right for cells read before the call, and nobody is locked out.
+    /// Whether the handle's cached rule alone decides for the cells that were read before this call.
+    /// It does not once the quota has changed, or if the limiter has a lockout.
     #[inline(always)]
-    pub(super) fn may_take_usual_path(self) -> bool {
-        self.0.region().header.rules.changes() < self.0.cached_rule().usual_until
+    pub(super) fn cached_rule_suffices(self) -> bool {
+        self.0.region().header.rules.changes() < self.0.cached_rule().suffices_until
     }
 
+    /// Reads everything again, and repeats the attempt until one counts.
     #[inline(never)]
-    pub(super) fn cold_path(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
+    pub(super) fn check_from_scratch(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
         self.decide(tag, cost, early, |snapshot, rule| {
             with_meter!(rule, |meter| snapshot.charge(meter, cost))
         })
     }
 
-    /// Answers what needs no slot, and leaves the rest to `attempt`.
+    /// Decides a request by repeating `attempt`, unless the key is locked out or the cost is zero or
+    /// too large. A denial counts towards the key's lockout.
     #[inline(always)]
     pub(crate) fn decide(
         self,
@@ -196,9 +215,7 @@ impl<'a, H: Host> Engine<'a, H> {
         if let Some(decision) = self.decide_before_lookup(tag, cost) {
             return decision;
         }
-        let mut decision = self.update(tag, cost, early, attempt);
-        self.count_if_denied(tag, &mut decision);
-        decision
+        self.counting_denials(tag, || self.update(tag, cost, early, attempt))
     }
 
     /// Gives the key a slot if it has none, and repeats `attempt` on it until one counts. If there
@@ -228,7 +245,7 @@ impl<'a, H: Host> Engine<'a, H> {
                 None => continue,
             };
             let decision = match place {
-                Ok((found, time)) => self.attempt_once(found, time, &mut attempt),
+                Ok((found, time)) => self.with_snapshot(found, time, &mut attempt),
                 Err(why) => self.check_without_slot(why, tag, cost),
             };
             if let Some(decision) = decision {
@@ -241,7 +258,8 @@ impl<'a, H: Host> Engine<'a, H> {
         }
     }
 
-    /// The cheapest reading for a first attempt, and one that settles any doubt for later ones.
+    /// The time for an attempt. The first takes the cheapest reading. Later ones take a reading that
+    /// is ordered after the cell's load, so that they can deny however narrow the denial is.
     #[inline(always)]
     pub(super) fn time(self, early: Option<Ticks>, is_first: bool) -> (Ticks, Timing) {
         match early {
@@ -251,15 +269,17 @@ impl<'a, H: Host> Engine<'a, H> {
         }
     }
 
-    /// Whether no absent key can be in debt at `now`, for a slot that it lost or a cell it spilled to.
+    /// Whether a key without a slot surely owes nothing at `now`. At an earlier time it might owe
+    /// what it had in a slot that it has lost since, or in a spill cell.
     #[inline(always)]
     fn no_absent_key_owes(self, now: Ticks) -> bool {
         now >= self.0.region().table.horizon() && now >= self.spills_paid_at()
     }
 
-    /// Runs `attempt` on a cell that is live, or pending for a new key, under that cell's rule.
+    /// Runs `attempt` once on a cell that is live, or pending for a new key, and gives it the rule
+    /// that the cell's word was written under.
     #[inline(always)]
-    pub(super) fn attempt_once<T>(
+    pub(super) fn with_snapshot<T>(
         self,
         Found { slot, cell, seen }: Found<'_>,
         (now, timing): (Ticks, Timing),

@@ -4,6 +4,7 @@ use core::mem::take;
 use core::time::Duration;
 
 use super::algorithm::Strikes;
+use super::doubts::{Doubt, Watch};
 use super::table::{Cell, Epoch, Expiry, Found, Lookup, Slot, Table};
 use super::{Engine, Host};
 use crate::decision::Figures;
@@ -39,13 +40,27 @@ impl<H: Host> Expiry for &Lockouts<'_, H> {
     }
 }
 
-impl<H: Host> Lockouts<'_, H> {
+impl<'a, H: Host> Lockouts<'a, H> {
     pub(crate) fn time_left(&self, tag: u64) -> Option<Ticks> {
         self.strikes.time_left(self.table.find(tag)?.seen.word(), self.engine.0.now())
     }
 
-    /// Counts a denial. If the key is then locked out, says for how long and whether this began it.
-    pub(crate) fn strike(&self, tag: u64) -> Option<(Ticks, bool)> {
+    /// Keeps the key's denials from counting, while a charge to it may yet be undone.
+    pub(crate) fn doubt(&self, tag: u64) -> Doubt<'a> {
+        self.engine.0.region().header.doubts.raise(tag, self.engine.0.loose_now())
+    }
+
+    /// Call it before the check whose denial may be passed to [`strike`](Self::strike).
+    pub(crate) fn watch(&self, tag: u64) -> Watch<'a> {
+        self.engine.0.region().header.doubts.watch(tag)
+    }
+
+    /// Counts a denial, unless a charge that is undone may have caused it. If the key is then locked
+    /// out, says for how long and whether this denial began the lockout.
+    pub(crate) fn strike(&self, tag: u64, watch: &Watch<'_>) -> Option<(Ticks, bool)> {
+        if watch.has_doubt(self.engine.0.loose_now()) {
+            return None;
+        }
         self.strike_under(self.strikes, tag)
     }
 
@@ -127,14 +142,17 @@ impl<'a, H: Host> Engine<'a, H> {
         })
     }
 
-    /// Only a denial by the quota counts: a full table is no evidence against the key.
-    #[inline]
-    pub(crate) fn count_if_denied(self, tag: u64, decision: &mut Decision) {
-        let lockouts = self.lockouts().filter(|_| decision.outcome() == Outcome::Limited);
-        *decision = match lockouts.and_then(|lockouts| lockouts.strike(tag)) {
-            Some((left, true)) => lengthened(*decision, Outcome::Limited, left).beginning_lockout(),
-            Some((left, false)) => lengthened(*decision, Outcome::LockedOut, left),
-            None => return,
-        };
+    /// Runs `decide`, and counts its denial towards the key's lockout. Only a denial by the quota
+    /// counts: a full table is no evidence against the key.
+    #[inline(always)]
+    pub(crate) fn counting_denials(self, tag: u64, decide: impl FnOnce() -> Decision) -> Decision {
+        let watched = self.lockouts().map(|lockouts| (lockouts.watch(tag), lockouts));
+        let decision = decide();
+        let watched = watched.filter(|_| decision.outcome() == Outcome::Limited);
+        match watched.and_then(|(watch, lockouts)| lockouts.strike(tag, &watch)) {
+            Some((left, true)) => lengthened(decision, Outcome::Limited, left).beginning_lockout(),
+            Some((left, false)) => lengthened(decision, Outcome::LockedOut, left),
+            None => decision,
+        }
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod algorithm;
 mod batch;
 mod check;
 mod crashes;
+mod doubts;
 mod full;
 mod lockout;
 mod peek;
@@ -17,9 +18,11 @@ mod sweep;
 pub(crate) mod table;
 
 pub(crate) use batch::CHUNK;
+pub(crate) use doubts::Doubt;
 pub(crate) use full::Fallback;
+pub(crate) use lockout::Lockouts;
 #[cfg(feature = "policy")]
-pub(crate) use lockout::{Lockouts, lengthened};
+pub(crate) use lockout::lengthened;
 pub(crate) use region::{Layout, Region};
 pub(crate) use snapshot::{Snapshot, Timing, denial, unspent};
 
@@ -72,15 +75,19 @@ pub(crate) struct Config {
 #[derive(Clone, Copy)]
 pub(crate) struct CachedRule {
     pub(crate) rule: Rule,
-    /// `rule` again, if it is a bucket whose unit takes a whole number of ticks, as most are.
+    /// A copy of `rule` if that is a bucket whose unit takes a whole number of ticks, as most do.
+    /// Otherwise it is never read.
     whole_bucket: Bucket,
     /// The epoch of words written under `rule`.
     pub(crate) epoch: Epoch,
     /// The number of quota changes that puts `rule` out of date.
     outdated_at: u64,
-    /// The same, or zero if every check must look for a lockout.
-    usual_until: u64,
-    /// The same, or zero if `whole_bucket` is only a stand-in. One test thus settles all three.
+    /// `rule` alone decides while there have been fewer quota changes than this. It is `outdated_at`,
+    /// or zero if the limiter has a lockout, which every check must look for.
+    suffices_until: u64,
+    /// `whole_bucket` alone decides while there have been fewer quota changes than this. It is
+    /// `suffices_until`, or zero for any other rule. So one comparison tells a check that the quota
+    /// is unchanged, that there is no lockout, and that the algorithm is such a bucket.
     whole_bucket_until: u64,
     /// Whether each word is the time at which its slot is free.
     words_are_times: bool,
@@ -97,9 +104,9 @@ impl CachedRule {
     }
 
     fn new(rule: Rule, epoch: Epoch, outdated_at: u64, config: &Config) -> Self {
-        let usual_until = if config.strikes.is_some() { 0 } else { outdated_at };
+        let suffices_until = if config.strikes.is_some() { 0 } else { outdated_at };
         let (whole_bucket, whole_bucket_until) = match rule {
-            Rule::Bucket(bucket) if bucket.rate.is_in_whole_ticks() => (bucket, usual_until),
+            Rule::Bucket(bucket) if bucket.rate.is_in_whole_ticks() => (bucket, suffices_until),
             _ => (Bucket::default(), 0),
         };
         let words_are_times = matches!(rule, Rule::Bucket(Bucket { can_be_lowered: false, .. }));
@@ -108,7 +115,7 @@ impl CachedRule {
             whole_bucket,
             epoch,
             outdated_at,
-            usual_until,
+            suffices_until,
             whole_bucket_until,
             words_are_times,
         }
@@ -116,6 +123,11 @@ impl CachedRule {
 
     pub(crate) fn is_plan(&self) -> bool {
         self.epoch == Epoch::PLAN
+    }
+
+    /// How many quota changes had been made when `rule` came into force. A plan's rule has had none.
+    pub(crate) fn changes(&self) -> u64 {
+        if self.is_plan() { 0 } else { self.outdated_at - 1 }
     }
 }
 

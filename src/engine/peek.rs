@@ -1,30 +1,48 @@
 //! Reading a key's budget without giving it a slot.
 
-use super::algorithm::{Meter, Rule, State, with_meter};
+use super::algorithm::{Bucket, Meter, Rule, State, with_meter};
 use super::full::NoSlot;
 use super::snapshot::{denial, unspent};
 use super::table::{Found, Ring};
-use super::{CachedRule, Engine, Host, Snapshot, Timing};
+use super::{CachedRule, Engine, Host, Snapshot};
 use crate::Decision;
+use crate::time::Ticks;
 
 impl<'a, H: Host> Engine<'a, H> {
     pub(crate) fn peek(self, tag: u64, cost: u64) -> Decision {
         self.locked_out(tag, cost).unwrap_or_else(|| self.peek_quota(tag, cost))
     }
 
-    /// The usual path up to its swap: what it read, and the word to store. `None` proves nothing.
+    /// Reads a known key and works out the word that would charge it `cost`, but stores nothing.
+    /// `None` proves nothing: the key may be new or lack the units, or its rule may need more.
+    ///
+    /// `now` may give a time from before the call, since the result only ever admits.
     #[inline(always)]
-    pub(crate) fn quick_peek(self, tag: u64, cost: u64) -> Option<(Snapshot<'a>, u64)> {
+    pub(crate) fn work_out_charge(
+        self,
+        tag: u64,
+        cost: u64,
+        now: impl FnOnce() -> Ticks,
+    ) -> Option<(Snapshot<'a>, u64)> {
         let CachedRule { rule, epoch, .. } = self.0.cached_rule();
-        let Found { slot, cell, seen } = self.0.region().table.likely_at_home(tag)?;
-        let word = seen.word_in(*epoch).filter(|_| self.may_take_usual_path())?;
+        let found = self.0.region().table.likely_live(tag)?;
+        found.seen.word_in(*epoch).filter(|_| self.cached_rule_suffices())?;
         with_meter!(rule, |meter| {
-            let now =
-                (meter.ring_words() == 0 && meter.can_hold(cost)).then(|| self.0.loose_now())?;
-            let state = State { word, ring: Ring::EMPTY, now };
-            let (next, _) = meter.charge(state, cost)?;
-            Some((Snapshot { slot, cell, seen, epoch: *epoch, state, timing: Timing::Early }, next))
+            let now = (meter.ring_words() == 0 && meter.can_hold(cost)).then(now)?;
+            let snapshot = Snapshot::without_ring(found, *epoch, now);
+            Some((snapshot, meter.charge(snapshot.state, cost)?.0))
         })
+    }
+
+    /// A known key's cell and the bucket that judges it, if the limiter's rule is a bucket whose unit
+    /// takes a whole number of ticks, and nothing else has a say. `None` proves nothing.
+    #[inline(always)]
+    pub(crate) fn find_in_whole_bucket(self, tag: u64) -> Option<(Found<'a>, Bucket)> {
+        let (region, cached) = (self.0.region(), self.0.cached_rule());
+        let found = region.table.likely_live(tag)?;
+        // Read after the cell, as in `check`.
+        (region.header.rules.changes() < cached.whole_bucket_until)
+            .then(|| (found, cached.whole_bucket.in_whole_ticks()))
     }
 
     /// A peek that ignores lockouts.
@@ -65,7 +83,7 @@ impl<'a, H: Host> Engine<'a, H> {
         if let Some(refusal) = self.locked_out(tag, cost) {
             return Some(refusal);
         }
-        // The usual path may have left the key pending under a larger burst. Only `update` ends that.
+        // An earlier attempt may have left the key pending under a larger burst. Only `update` ends that.
         if (1..=self.current_limit()).contains(&cost) || cost > 0 && self.0.region().table.has(tag)
         {
             return None;
@@ -93,7 +111,7 @@ impl<'a, H: Host> Engine<'a, H> {
         loop {
             let found = self.0.region().table.find(tag)?;
             let time = self.time(None, may_read_loosely);
-            if let Some(result) = self.attempt_once(found, time, &mut attempt) {
+            if let Some(result) = self.with_snapshot(found, time, &mut attempt) {
                 return Some(result);
             }
             may_read_loosely = false;

@@ -2,20 +2,24 @@
 //!
 //! It holds no pointers. Where each array starts follows from the [`Layout`].
 
+use super::doubts::Doubts;
 use super::rules::Rules;
 use super::table::{AtomicCell, Cell, Epoch, Geometry, Table};
 use crate::Quota;
 use crate::engine::algorithm::Rule;
 use crate::platform::sync::{AtomicU64, Ordering};
-use crate::platform::words::{Carver, Isolated, words};
+use crate::platform::words::{Carver, Isolated, WORDS_APART, words};
 
 words! {
     pub(crate) struct Header {
         /// [`Region::VERSION`], once the rest is ready.
         pub(crate) version: AtomicU64,
         pub(crate) rules: Rules,
-        /// Of the table, and of the lockouts.
-        horizons: [Isolated<AtomicU64>; 2],
+        horizon: Isolated<AtomicU64>,
+        /// Keeps the next two fields, which only lockouts use, out of the other fields' cache lines.
+        _apart: [AtomicU64; WORDS_APART - 1],
+        lockouts_horizon: AtomicU64,
+        pub(super) doubts: Doubts,
         pub(super) tickets: Isolated<AtomicU64>,
         /// A time by which every spill cell is idle.
         pub(crate) spills_paid_at: Isolated<AtomicU64>,
@@ -56,7 +60,7 @@ impl<'a> Region<'a> {
     pub(crate) fn over(words: &'a [AtomicU64], layout: &Layout) -> Self {
         let mut carver = Carver::new(words);
         let header: &Header = &carver.take(1)[0];
-        let [horizon, lockouts_horizon] = &header.horizons;
+        let Header { horizon, lockouts_horizon, .. } = header;
         Self {
             header,
             table: Table::carve(&mut carver, layout.table, horizon),

@@ -3,9 +3,10 @@
 //! Each method returns `None` when the attempt does not count, and the caller reads again.
 
 use super::algorithm::{Charged, Meter, Rule, State};
-use super::table::{AtomicCell, Cell, Epoch, Slot};
+use super::table::{AtomicCell, Cell, Epoch, Found, Ring, Slot};
 use super::{Engine, Host};
 use crate::decision::Balance;
+use crate::time::{MAX_WORD, Ticks};
 use crate::{Decision, Outcome};
 
 /// How the time relates to the read of the cell. An early time may admit, since that is only
@@ -31,7 +32,19 @@ pub(crate) struct Snapshot<'a> {
     pub(crate) timing: Timing,
 }
 
-impl Snapshot<'_> {
+impl<'a> Snapshot<'a> {
+    /// For an algorithm of one word, with a time that may be early. Unless the cell is live in
+    /// `epoch`, the state's word is above `MAX_WORD`.
+    #[inline(always)]
+    pub(crate) fn without_ring(
+        Found { slot, cell, seen }: Found<'a>,
+        epoch: Epoch,
+        now: Ticks,
+    ) -> Self {
+        let state = State { word: seen.unchecked_word_in(epoch), ring: Ring::EMPTY, now };
+        Self { slot, cell, seen, epoch, state, timing: Timing::Early }
+    }
+
     #[inline(always)]
     pub(crate) fn charge(&self, meter: &impl Meter, cost: u64) -> Option<Decision> {
         let Some((next, balance)) = self.try_charge(meter, cost)? else {
@@ -49,11 +62,21 @@ impl Snapshot<'_> {
 
     #[inline(always)]
     pub(crate) fn try_charge(&self, meter: &impl Meter, cost: u64) -> Option<Option<Charged>> {
-        // Unwritten units are dated by this reading, which must not be earlier than their writer's.
-        if meter.is_unfinished(self.state.word) && self.timing != Timing::After {
-            return None;
-        }
-        Some(if cost <= meter.limit() { meter.charge(self.state, cost) } else { None })
+        self.can_date(meter)
+            .then(|| if cost <= meter.limit() { meter.charge(self.state, cost) } else { None })
+    }
+
+    /// Charges `cost` whatever the key can pay.
+    pub(crate) fn overdraw(&self, meter: &impl Meter, cost: u64) -> Option<Decision> {
+        let next = self.can_date(meter).then(|| meter.overdraw(self.state, cost).min(MAX_WORD))?;
+        self.admit(meter, cost, next)
+    }
+
+    /// A log's unwritten units are dated by this reading, which must not be earlier than their
+    /// writer's.
+    #[inline(always)]
+    fn can_date(&self, meter: &impl Meter) -> bool {
+        !meter.is_unfinished(self.state.word) || self.timing == Timing::After
     }
 
     /// Stores a word that the caller has worked out.

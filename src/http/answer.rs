@@ -2,9 +2,10 @@
 
 use http::{Request, Response};
 
-use super::refusal::Violated;
+use super::judgement::Judgement;
+use super::refusal::{refuse, refuse_outright};
 use super::stamp::Stamp;
-use super::{Cause, Fields, Head, Refusal};
+use super::{Cause, Fields, Head};
 use crate::policy::{LimitVerdict, Verdict};
 use crate::{Clock, Decision, Quota};
 
@@ -35,51 +36,37 @@ impl Answer {
     /// For a decision of a limiter with this quota, which the fields call `default`.
     pub fn of_decision(decision: &Decision, quota: Quota, fields: Fields) -> Self {
         let limit = LimitVerdict { name: "default", quota: &quota, enforced: true, decision };
-        Self::of_limits(decision, std::iter::once(limit), fields, &Clock::default())
+        Self::of(&limit, fields, &Clock::default())
     }
 
     /// For a policy's verdict. As in the layer, one that [lacks an address](Verdict::lacks_address)
     /// is refused with 500.
     pub fn of_verdict(verdict: &Verdict, fields: Fields) -> Self {
-        let outright = |cause| {
-            Self::refusing(
-                |head| Refusal::outright(head, cause).response(&mut Stamp::default(), None),
-                cause,
-            )
-        };
-        match verdict.binding() {
-            _ if verdict.lacks_address() => outright(Cause::NoPeerAddress),
-            Some(decision) => Self::of_limits(decision, verdict.limits(), fields, verdict.clock()),
-            None if verdict.is_allowed() => Self { cause: None, response: Response::default() },
-            None => outright(Cause::Blocked),
-        }
+        Self::of(verdict, fields, &verdict.policy.clock)
     }
 
-    fn of_limits<'a>(
-        binding: &Decision,
-        limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
-        fields: Fields,
-        clock: &Clock,
-    ) -> Self {
-        let stamp = &mut Stamp::default();
-        if binding.is_allowed() {
-            let mut response = Response::default();
-            stamp.fill(fields, binding, None, limits, clock);
-            stamp.write(response.headers_mut());
-            return Self { cause: None, response };
-        }
-        let violated = Violated::among(limits.clone());
-        let respond = |head: &Head<'_>| {
-            let refusal = Refusal::of(head, binding, &violated);
-            stamp.fill(fields, binding, refusal.retry_after(), limits, clock);
-            refusal.response(stamp, None)
+    fn of(judgement: &impl Judgement, fields: Fields, clock: &Clock) -> Self {
+        let (cause, response) = match judgement.binding() {
+            Ok(None) => (None, Response::default()),
+            Ok(Some(decision)) if decision.is_allowed() => {
+                let (mut stamp, mut response) = (Stamp::default(), Response::default());
+                stamp.fill(fields, decision, None, judgement.limits(), clock);
+                stamp.write(response.headers_mut());
+                (None, response)
+            }
+            // As if to a plain `GET`.
+            Ok(Some(denial)) => {
+                let (get, limits) = (Request::new(()), judgement.limits());
+                (
+                    Some(Cause::of(denial)),
+                    refuse(&Head::from(&get), denial, limits, (fields, clock), None),
+                )
+            }
+            Err(cause) => {
+                (Some(cause), refuse_outright(&Head::from(&Request::new(())), cause, None))
+            }
         };
-        Self::refusing(respond, Cause::of(binding))
-    }
-
-    /// As if to a plain `GET`.
-    fn refusing(respond: impl FnOnce(&Head<'_>) -> Response<Vec<u8>>, cause: Cause) -> Self {
-        Self { cause: Some(cause), response: respond(&Head::from(&Request::new(()))) }
+        Self { cause, response }
     }
 
     /// Whether the request may go ahead, after any delay that a leaky bucket asks for.

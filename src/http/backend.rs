@@ -1,12 +1,15 @@
-//! What the layer asks for its decisions.
+//! What the layer asks for its decisions: the middle step of a request, which charges it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::BoxFuture;
-use crate::policy::charge::Billing;
-use crate::policy::permits::NO_OUTCOMES;
+use super::hold::Holds;
+use crate::policy::judge::Billing;
 use crate::policy::{Bill, Policy, Request, Verdict};
-use crate::{Algorithm, Clock, Decision, Error, Limiter, Quota};
+use crate::request::{Claim, SharedTickets, Ticket};
+use crate::setup::Capability;
+use crate::{Clock, Decision, Error, Limiter, Quota};
 
 /// What a [`RateLimitLayer`](super::RateLimitLayer) asks. Make one with `into()`, from a
 /// [`Limiter`], a [`Policy`], or their counterparts on Redis.
@@ -18,85 +21,119 @@ pub struct Backend {
 }
 
 pub(super) enum Judge {
-    Limiter(Limiter),
-    /// A limiter that needs more than a plain check, and whether its charges get receipts.
-    Billed(Limiter, bool),
+    Limiter(LoneLimiter),
     Policy(Policy),
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     Remote(Box<dyn Remote>),
 }
 
+pub(super) struct LoneLimiter {
+    pub(super) limiter: Arc<Limiter>,
+    /// Whether a charge is a permit, or may have to be put right.
+    takes_tickets: bool,
+    /// Whether it is a leaky bucket.
+    delays: bool,
+}
+
+/// What an admitted request holds until it ends.
+#[derive(Default)]
+pub(super) struct Held {
+    pub(super) permits: Option<SharedTickets>,
+    pub(super) bill: Bill,
+}
+
 /// A limiter or a policy whose answers must be awaited.
-pub(crate) trait Remote: Send + Sync + 'static {
+pub(super) trait Remote: Send + Sync + 'static {
     /// Charges the request. The future is dropped if the client hangs up.
     fn judge<'a>(
         &'a self,
         request: Request<'a>,
         billing: Billing,
-    ) -> BoxFuture<'a, (Judgement, Bill)>;
+    ) -> BoxFuture<'a, (RemoteJudgement, Bill)>;
 
-    /// Why not every charge can be corrected, among the limits that take a cost or among all.
-    fn require_receipts(&self, of_rules_too: bool) -> Result<(), Error>;
+    /// Refuses unless every charge can be corrected: of the limits that take a cost, or of all.
+    fn require_refunds(&self, of_rules_too: bool) -> Result<(), Error>;
 }
 
 #[cfg_attr(not(feature = "redis"), allow(dead_code))]
 #[allow(clippy::large_enum_variant, reason = "lives only from one await to the next line")]
-pub(crate) enum Judgement {
-    Single { quota: Quota, decision: Decision },
+pub(super) enum RemoteJudgement {
+    Limiter(Quota, Decision),
     Policy(Verdict),
 }
 
+impl LoneLimiter {
+    #[inline]
+    pub(super) fn judge(&self, request: &Request<'_>, holds: &Holds, held: &mut Held) -> Decision {
+        let limiter = self.limiter.billed_on(request.billing_day);
+        let claim = Claim::new(limiter, &request.client, request.cost.unwrap_or(1));
+        // Looks first, since a limiter that is not adjustable cannot take a charge back.
+        if self.delays
+            && let Some(denial) = holds.foresee(|| claim.peek())
+        {
+            return denial;
+        }
+        if !self.takes_tickets {
+            return claim.check();
+        }
+        let judged = claim.charge();
+        match Ticket::if_admitted(&claim, judged) {
+            Ok(permit) if permit.is_permit() => {
+                held.permits = SharedTickets::of(vec![(permit, ())])
+            }
+            Ok(ticket) => held.bill = Bill::single(ticket),
+            Err(_) => {}
+        }
+        judged.decision
+    }
+}
+
 impl Backend {
-    /// Makes it give a bill for every request, or says why it cannot.
-    pub(super) fn require_bills(&mut self, of_rules_too: bool) -> Result<(), Error> {
-        match &self.judge {
-            Judge::Billed(limiter, _) if of_rules_too && limiter.quota().is_in_flight() => {
-                Err(Error::new(NO_OUTCOMES))
+    /// Makes it give a bill for every request, or says why it cannot. A layer that `counts_outcomes`
+    /// gives back the charges of a policy's rules too.
+    pub(super) fn require_bills(&mut self, counts_outcomes: bool) -> Result<(), Error> {
+        match &mut self.judge {
+            Judge::Limiter(lone) => {
+                lone.limiter.ledger()?;
+                lone.takes_tickets = true;
+                if counts_outcomes {
+                    lone.limiter.algorithm().require(Capability::Outcomes)
+                } else {
+                    Ok(())
+                }
             }
-            Judge::Limiter(limiter) | Judge::Billed(limiter, _) => {
-                limiter.ledger()?;
-                self.judge = Judge::Billed(limiter.clone(), true);
-                Ok(())
-            }
-            Judge::Policy(policy) => policy.require_receipts(of_rules_too),
-            Judge::Remote(remote) => remote.require_receipts(of_rules_too),
+            Judge::Policy(policy) => policy.0.require_refunds(counts_outcomes),
+            Judge::Remote(remote) => remote.require_refunds(counts_outcomes),
         }
     }
 
-    /// Makes it follow each request's billing day, or says why it cannot.
-    pub(super) fn require_billing_days(&mut self) -> Result<(), Error> {
+    /// Refuses unless it can follow each request's billing day.
+    pub(super) fn require_billing_days(&self) -> Result<(), Error> {
         match &self.judge {
-            Judge::Limiter(limiter) | Judge::Billed(limiter, _) => {
-                limiter.billing_day(1)?;
-                self.judge = Judge::Billed(limiter.clone(), false);
-            }
-            Judge::Policy(_) => {}
+            Judge::Limiter(lone) => lone.limiter.billing_day(1).map(drop),
+            Judge::Policy(_) => Ok(()),
             Judge::Remote(_) => {
-                return Err(Error::new("only a month has a billing day, and Redis keeps none"));
+                Err(Error::new("only a month has a billing day, and Redis keeps none"))
             }
         }
-        Ok(())
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
         let warning = "a client that hangs up keeps its turn in the leaky bucket; to give turns \
                        back, build the limiter with `.adjustable()`";
-        let keeps_turns = matches!(&self.judge, Judge::Billed(limiter, false)
-            if limiter.algorithm() == Algorithm::LeakyBucket);
+        let keeps_turns =
+            matches!(&self.judge, Judge::Limiter(it) if it.delays && !it.takes_tickets);
         Vec::from_iter(keeps_turns.then(|| warning.to_owned()))
     }
 }
 
 impl From<Limiter> for Backend {
     fn from(limiter: Limiter) -> Self {
-        let clock = limiter.clock().clone();
-        let judge = if matches!(limiter.algorithm(), Algorithm::LeakyBucket | Algorithm::InFlight) {
-            let has_receipts = limiter.ledger().is_ok();
-            Judge::Billed(limiter, has_receipts)
-        } else {
-            Judge::Limiter(limiter)
-        };
-        Self { judge, clock, is_policy: false }
+        let (clock, delays) = (limiter.clock().clone(), limiter.can(Capability::Delays));
+        let takes_tickets =
+            (delays || limiter.can(Capability::Permits)) && limiter.ledger().is_ok();
+        let lone = LoneLimiter { limiter: Arc::new(limiter), takes_tickets, delays };
+        Self { judge: Judge::Limiter(lone), clock, is_policy: false }
     }
 }
 
@@ -109,7 +146,7 @@ impl From<Policy> for Backend {
 impl fmt::Debug for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.judge {
-            Judge::Limiter(limiter) | Judge::Billed(limiter, _) => limiter.fmt(f),
+            Judge::Limiter(lone) => lone.limiter.fmt(f),
             Judge::Policy(policy) => policy.fmt(f),
             Judge::Remote(_) => f.write_str("Remote"),
         }

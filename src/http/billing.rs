@@ -5,8 +5,8 @@ use std::sync::Arc;
 use http::{Extensions, Response, StatusCode};
 
 use crate::policy::Bill;
-use crate::policy::charge::Billing;
-use crate::policy::outcomes::Outcomes;
+use crate::policy::config::Outcomes;
+use crate::policy::judge::Billing;
 
 /// How the layer itself charges by outcome. A policy's limits may do so too.
 #[derive(Default)]
@@ -30,23 +30,6 @@ impl BillTerms {
         if self.shares_bill {
             extensions.get_or_insert_default::<Bill>().join(bill);
         }
-    }
-}
-
-/// A held request's bill. Dropping it gives the charges back, as when the client hangs up.
-#[derive(Default)]
-pub(super) struct HeldBill(pub(super) Bill);
-
-impl HeldBill {
-    /// The request goes ahead, so the charges stand.
-    pub(super) fn take(&mut self) -> Bill {
-        std::mem::take(&mut self.0)
-    }
-}
-
-impl Drop for HeldBill {
-    fn drop(&mut self) {
-        self.0.refund();
     }
 }
 

@@ -17,8 +17,8 @@ use super::identity::{Identifier, KeySource, header_name};
 use super::{Backend, ClientKey, Fields, Head, RateLimitLayer, Refusal, TrustedProxies};
 use crate::Error;
 use crate::observe::Observer;
-use crate::policy::outcomes::Outcomes;
-use crate::policy::validate::check_name;
+use crate::policy::config::Outcomes;
+use crate::policy::config::labels::check_name;
 
 /// Sets up a [`RateLimitLayer`]. Mistakes are reported by [`build`](Self::build).
 ///
@@ -303,9 +303,7 @@ impl RateLimitBuilder {
         let Self { mut gate, observer, .. } = self;
         gate.observer = observer.map(|observer| {
             let counter = match &gate.backend.judge {
-                Judge::Limiter(limiter) | Judge::Billed(limiter, _) => {
-                    observer.limit(&gate.name, limiter)
-                }
+                Judge::Limiter(lone) => observer.limit(&gate.name, &lone.limiter),
                 _ => observer.limit_without_table(&gate.name),
             };
             (observer, counter)

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use crate::Clock;
-use crate::policy::permits::Permits;
+use crate::request::{SharedTickets, Ticket};
 
 /// Tokio's timer is no finer.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
@@ -16,15 +16,18 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 /// Dropping it gives the permits back.
 #[derive(Debug)]
 pub(super) struct Flight {
-    permits: Permits,
+    permits: SharedTickets,
     /// `None` outside a tokio runtime, where they lapse in time.
     renewal: Option<AbortHandle>,
 }
 
 impl Flight {
     /// Boxed, so that a response without one stays small.
-    pub(super) fn begin(permits: Permits, clock: &Clock) -> Box<Self> {
-        let renewal = Handle::try_current().ok().zip(permits.shortest_lease());
+    pub(super) fn begin(permits: SharedTickets, clock: &Clock) -> Box<Self> {
+        let lease_of =
+            |(permit, ()): &(Ticket, ())| Some(permit.in_table()?.0.limiter.quota().period());
+        let shortest_lease = permits.lock().iter().filter_map(lease_of).min();
+        let renewal = Handle::try_current().ok().zip(shortest_lease);
         let renewal = renewal.map(|(runtime, lease)| {
             let (permits, clock) = (permits.clone(), clock.clone());
             let interval = (lease / 2).max(SHORTEST_SLEEP);
@@ -44,6 +47,7 @@ impl Flight {
 impl Drop for Flight {
     fn drop(&mut self) {
         self.renewal.iter().for_each(AbortHandle::abort);
-        self.permits.give_back();
+        // A handler may still have a clone of the verdict, which would keep them.
+        self.permits.settle(0, |()| true);
     }
 }

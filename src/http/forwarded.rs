@@ -11,7 +11,7 @@ use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName};
 
 use crate::Error;
-use crate::policy::network::{self, NetworkMap};
+use crate::policy::config::network::{self, NetworkMap};
 
 /// Real chains have a handful of proxies.
 const MAX_HOPS: usize = 32;

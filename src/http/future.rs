@@ -21,23 +21,23 @@ pin_project! {
         S: Service<Request<In>>,
     {
         #[pin]
-        state: State<S::Future, S, In>,
+        stage: Stage<S::Future, S, In>,
     }
 }
 
 pin_project! {
-    #[project = StateProjection]
-    enum State<F, S, In> {
+    #[project = StageProjection]
+    enum Stage<F, S, In> {
         Passed { #[pin] response: F, passage: Passage },
         Refused { response: Box<Response<Vec<u8>>> },
         // These two are boxed, to keep the usual future small.
-        Asking { answer: BoxFuture<'static, Answer>, call: Option<Box<Ready<S, In>>> },
+        Asking { answer: BoxFuture<'static, Ruling>, call: Option<Box<Ready<S, In>>> },
         Held { hold: Box<Hold>, call: Option<Box<(S, Request<In>, Passage)>> },
     }
 }
 
 /// From a shared store: the request, less its body, with what is to be done.
-type Answer = (Request<()>, Action, Passage);
+type Ruling = (Request<()>, Action, Passage);
 
 /// What waits for that answer.
 struct Ready<S, In> {
@@ -50,12 +50,12 @@ struct Ready<S, In> {
 impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
     #[inline]
     pub(super) fn passed(response: S::Future, passage: Passage) -> Self {
-        Self { state: State::Passed { response, passage } }
+        Self { stage: Stage::Passed { response, passage } }
     }
 
     #[inline]
     pub(super) fn refused(response: Box<Response<Vec<u8>>>) -> Self {
-        Self { state: State::Refused { response } }
+        Self { stage: Stage::Refused { response } }
     }
 
     /// `service` has not been polled, so it keeps nothing from others while the request waits.
@@ -66,7 +66,7 @@ impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
         request: Request<In>,
         service: S,
     ) -> Self {
-        Self { state: State::Held { hold, call: Some(Box::new((service, request, passage))) } }
+        Self { stage: Stage::Held { hold, call: Some(Box::new((service, request, passage))) } }
     }
 
     /// `service` is ready.
@@ -78,11 +78,11 @@ impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
         let (head, body) = request.into_parts();
         let answer = ask(gate, Request::from_parts(head, ()));
         let call = Some(Box::new(Ready { service, body, clone: S::clone }));
-        Self { state: State::Asking { answer, call } }
+        Self { stage: Stage::Asking { answer, call } }
     }
 }
 
-fn ask(gate: Arc<Gate>, mut request: Request<()>) -> BoxFuture<'static, Answer> {
+fn ask(gate: Arc<Gate>, mut request: Request<()>) -> BoxFuture<'static, Ruling> {
     Box::pin(async move {
         let mut passage = Passage::default();
         let action = gate.decide_remotely(&mut request, &mut passage).await;
@@ -98,10 +98,10 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut state = self.project().state;
+        let mut stage = self.project().stage;
         loop {
-            let next = match state.as_mut().project() {
-                StateProjection::Passed { response, passage } => {
+            let next = match stage.as_mut().project() {
+                StageProjection::Passed { response, passage } => {
                     let mut polled = response.poll(cx).map(|answer| {
                         let flight = passage.flight.take();
                         answer.map(|it| it.map(|body| ResponseBody::inner(body, flight)))
@@ -114,30 +114,30 @@ where
                     }
                     return polled;
                 }
-                StateProjection::Refused { response } => {
+                StageProjection::Refused { response } => {
                     return Poll::Ready(Ok(
                         std::mem::take(&mut **response).map(ResponseBody::refusal)
                     ));
                 }
-                StateProjection::Asking { answer, call } => {
+                StageProjection::Asking { answer, call } => {
                     let (request, action, passage) = ready!(answer.as_mut().poll(cx));
                     let Ready { mut service, body, clone } = *call.take().expect("it ends once");
                     let request = request.map(|()| body);
                     match action {
-                        Action::Pass => State::Passed { response: service.call(request), passage },
-                        Action::Hold(it) => Self::held(it, passage, request, clone(&service)).state,
-                        Action::Refuse(response) => State::Refused { response },
+                        Action::Pass => Stage::Passed { response: service.call(request), passage },
+                        Action::Hold(it) => Self::held(it, passage, request, clone(&service)).stage,
+                        Action::Refuse(response) => Stage::Refused { response },
                     }
                 }
-                StateProjection::Held { hold, call } => {
+                StageProjection::Held { hold, call } => {
                     ready!(Pin::new(&mut hold.sleep).poll(cx));
                     ready!(call.as_mut().expect("it ends once").0.poll_ready(cx))?;
                     let (mut service, request, mut passage) = *call.take().expect("it ends once");
-                    passage.bill = hold.turn.take();
-                    State::Passed { response: service.call(request), passage }
+                    passage.bill = std::mem::take(&mut hold.bill);
+                    Stage::Passed { response: service.call(request), passage }
                 }
             };
-            state.set(next);
+            stage.set(next);
         }
     }
 }

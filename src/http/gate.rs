@@ -1,5 +1,9 @@
 //! From a request to what the layer does with it. Nothing here knows the inner service.
 //!
+//! [`Gate::decide`] takes three steps. The hooks say who is asking and at what cost, the backend
+//! charges that, and [`Gate::conclude`] lets the request pass, holds it or refuses it. Only the middle
+//! step depends on the backend.
+//!
 //! Requests, decisions and stamps are large, so they stay where they are and are passed by reference.
 
 use std::borrow::Cow;
@@ -8,18 +12,18 @@ use std::time::Duration;
 
 use http::Response;
 
-use super::backend::{Backend, Judge, Judgement};
-use super::billing::{BillTerms, HeldBill};
+use super::backend::{Backend, Held, Judge, RemoteJudgement};
+use super::billing::BillTerms;
 use super::flight::Flight;
 use super::hold::{Hold, Holds};
 use super::identity::{Hook, Identifier, Who};
-use super::refusal::{Editor, Violated};
+use super::judgement::Judgement;
+use super::refusal::{Editor, refuse, refuse_outright};
 use super::stamp::Stamp;
-use super::{Cause, Fields, Head, Refusal};
+use super::{Cause, Fields, Head};
 use crate::observe::{Counter, Observer};
-use crate::policy::permits::Permits;
 use crate::policy::{Bill, Client, LimitVerdict, Request, Verdict};
-use crate::{Decision, Limiter, Quota};
+use crate::{Decision, Quota};
 
 /// Everything that the clones of one layer share.
 pub(super) struct Gate {
@@ -53,7 +57,7 @@ pub(super) enum Action {
 pub(super) struct Passage {
     pub(super) stamp: Stamp,
     pub(super) bill: Bill,
-    /// This goes on with the response's body.
+    /// The permits, which go on with the response's body.
     pub(super) flight: Option<Box<Flight>>,
 }
 
@@ -77,101 +81,35 @@ impl Gate {
         request: &mut http::Request<B>,
         passage: &mut Passage,
     ) -> Option<Action> {
-        let (head, stamp) = (&Head::from(&*request), &mut passage.stamp);
-        Some(match &self.backend.judge {
-            Judge::Limiter(_) if self.is_exempt(head) => Action::Pass,
-            Judge::Limiter(limiter) => match &self.identifier.who(head) {
-                Ok(who) => {
-                    let client = &self.identifier.client(who);
-                    let decision = &limiter.check_n(client, self.cost(head).unwrap_or(1));
-                    self.observe(client, decision);
-                    self.on_decision(request, &limiter.quota(), decision, stamp)
-                }
-                Err(cause) => self.refuse_outright(head, *cause),
-            },
-            Judge::Billed(limiter, has_receipts) => {
-                self.decide_with_bill(limiter, *has_receipts, request, passage)
+        if let Judge::Remote(_) = self.backend.judge {
+            return None;
+        }
+        let (head, mut held) = (&Head::from(&*request), Held::default());
+        let question = match self.question(head) {
+            Ok(Some(question)) => question,
+            Ok(None) => return Some(self.hand_on(Action::Pass, held, request, passage)),
+            Err(cause) => return Some(self.refuse_outright(head, cause)),
+        };
+        let asked = &self.ask(&question, head);
+        let action = match &self.backend.judge {
+            Judge::Limiter(lone) => {
+                let decision = &lone.judge(asked, &self.holds, &mut held);
+                let quota = &lone.limiter.quota();
+                let judgement = self.of_lone_limit(&asked.client, quota, decision);
+                self.conclude(request, &judgement, &mut passage.stamp)
             }
-            Judge::Policy(policy) => match &self.question(head) {
-                Ok(question) => {
-                    let (mut pending, billing) = (policy.begin(), self.terms.billing());
-                    let bill = pending.judge_locally(&self.ask(question, head), billing);
-                    let action = self.on_verdict(request, &pending.0, stamp);
-                    self.keep(pending.0.permits.take(), passage);
-                    self.follow(action, bill, request, passage)
-                }
-                Err(cause) => self.refuse_outright(head, *cause),
-            },
+            Judge::Policy(policy) => {
+                let verdict = &mut policy.judge(asked, self.terms.billing(), &mut held.bill);
+                self.share(verdict, request);
+                held.permits = verdict.permits.take();
+                self.conclude(request, verdict, &mut passage.stamp)
+            }
             Judge::Remote(_) => return None,
-        })
-    }
-
-    #[inline(never)]
-    fn decide_with_bill<B>(
-        &self,
-        limiter: &Limiter,
-        has_receipts: bool,
-        request: &mut http::Request<B>,
-        passage: &mut Passage,
-    ) -> Action {
-        let head = &Head::from(&*request);
-        if self.is_exempt(head) {
-            return self.follow(Action::Pass, Bill::default(), request, passage);
-        }
-        let who = match self.identifier.who(head) {
-            Ok(who) => who,
-            Err(cause) => return self.refuse_outright(head, cause),
         };
-        let (client, cost) = (&self.identifier.client(&who), self.cost(head).unwrap_or(1));
-        let limiter = limiter.billed_on(self.billing_day(head));
-        // Looks first, since a limiter that is not adjustable cannot take a charge back.
-        let (decision, bill) = match self.holds.foresee(|| limiter.peek_n(client, cost)) {
-            Some(denial) => (denial, Bill::default()),
-            None if !has_receipts => (limiter.check_n(client, cost), Bill::default()),
-            None => match limiter.charge_tag(limiter.hasher.hash(client), cost) {
-                Ok(permit) if permit.is_permit() => {
-                    let decision = permit.decision();
-                    self.keep(Permits::of(vec![permit]), passage);
-                    (decision, Bill::default())
-                }
-                Ok(receipt) => (receipt.decision(), Bill::single(receipt)),
-                Err(denial) => (denial, Bill::default()),
-            },
-        };
-        self.observe(client, &decision);
-        let action = self.on_decision(request, &limiter.quota(), &decision, &mut passage.stamp);
-        self.follow(action, bill, request, passage)
+        Some(self.hand_on(action, held, request, passage))
     }
 
-    /// A request that is refused after all drops its passage, and so gives them back.
-    #[inline]
-    fn keep(&self, permits: Option<Permits>, passage: &mut Passage) {
-        if let Some(permits) = permits {
-            passage.flight = Some(Flight::begin(permits, &self.backend.clock));
-        }
-    }
-
-    /// Sends the bill where the request goes. One that the layer's own bounds refuse is refunded.
-    #[inline]
-    fn follow<B>(
-        &self,
-        mut action: Action,
-        bill: Bill,
-        request: &mut http::Request<B>,
-        passage: &mut Passage,
-    ) -> Action {
-        if bill.is_empty() && !self.terms.shares_bill {
-            return action;
-        }
-        self.terms.apply(&bill, request.extensions_mut());
-        match &mut action {
-            Action::Pass => passage.bill = bill,
-            Action::Hold(hold) => hold.turn = HeldBill(bill),
-            Action::Refuse(_) => _ = bill.refund(),
-        }
-        action
-    }
-
+    /// [`decide`](Self::decide), for a backend that must be awaited.
     pub(super) async fn decide_remotely(
         &self,
         request: &mut http::Request<()>,
@@ -182,58 +120,51 @@ impl Gate {
         };
         let head = &Head::from(&*request);
         let question = match self.question(head) {
-            Ok(question) if question.exempt && !self.backend.is_policy => {
-                return self.follow(Action::Pass, Bill::default(), request, passage);
-            }
-            Ok(question) => question,
+            Ok(Some(question)) => question,
+            Ok(None) => return self.hand_on(Action::Pass, Held::default(), request, passage),
             Err(cause) => return self.refuse_outright(head, cause),
         };
-        let (judgement, bill) = remote.judge(self.ask(&question, head), self.terms.billing()).await;
-        let stamp = &mut passage.stamp;
+        let asked = self.ask(&question, head);
+        let (judgement, bill) = remote.judge(asked, self.terms.billing()).await;
         let action = match &judgement {
-            Judgement::Single { quota, decision } => {
-                self.observe(&self.identifier.client(&question.who), decision);
-                self.on_decision(request, quota, decision, stamp)
+            RemoteJudgement::Limiter(quota, decision) => {
+                let judgement = self.of_lone_limit(&asked.client, quota, decision);
+                self.conclude(request, &judgement, &mut passage.stamp)
             }
-            Judgement::Policy(verdict) => self.on_verdict(request, verdict, stamp),
+            RemoteJudgement::Policy(verdict) => {
+                self.share(verdict, request);
+                self.conclude(request, verdict, &mut passage.stamp)
+            }
         };
-        self.follow(action, bill, request, passage)
+        self.hand_on(action, Held { permits: None, bill }, request, passage)
     }
 
-    #[inline]
-    fn is_exempt(&self, head: &Head<'_>) -> bool {
-        self.exemptions.iter().any(|exempts| exempts(head))
-    }
-
-    #[inline]
-    fn cost(&self, head: &Head<'_>) -> Option<u64> {
-        self.cost.as_ref().and_then(|cost| cost(head))
-    }
-
-    #[inline]
-    fn billing_day(&self, head: &Head<'_>) -> Option<u8> {
-        self.billing_day.as_ref().and_then(|day| day(head))
-    }
-
-    #[inline]
-    fn question<'a>(&self, head: &Head<'a>) -> Result<Question<'a>, Cause> {
-        let exempt = self.is_exempt(head);
-        // An exempt request needs no key, but still meets the deny list.
-        let who = if exempt { Who::Name(Cow::Borrowed(b"")) } else { self.identifier.who(head)? };
-        Ok(Question {
-            address: matches!(who, Who::Name(_)).then(|| self.identifier.address(head)).flatten(),
+    /// `None` if the request is exempt from a lone limiter. In a policy, it still meets the deny list.
+    #[inline(always)]
+    fn question<'a>(&self, head: &Head<'a>) -> Result<Option<Question<'a>>, Cause> {
+        let (exempt, is_policy) =
+            (self.exemptions.iter().any(|it| it(head)), self.backend.is_policy);
+        let who = match exempt {
+            true if !is_policy => return Ok(None),
+            // An exempt request needs no key.
+            true => Who::Name(Cow::Borrowed(b"")),
+            false => self.identifier.who(head)?,
+        };
+        let needs_address = is_policy && matches!(who, Who::Name(_));
+        Ok(Some(Question {
+            address: needs_address.then(|| self.identifier.address(head)).flatten(),
             who,
             tier: self.tier.as_ref().and_then(|tier| tier(head)),
-            cost: self.cost(head),
-            billing_day: self.billing_day(head),
+            cost: self.cost.as_ref().and_then(|cost| cost(head)),
+            billing_day: self.billing_day.as_ref().and_then(|day| day(head)),
             exempt,
-        })
+        }))
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask<'a>(&self, question: &'a Question<'_>, head: &Head<'a>) -> Request<'a> {
-        let mut request = Request::new(self.identifier.client(&question.who))
-            .route(head.method.as_str(), full_path(head));
+        let mut request = Request::new(self.identifier.client(&question.who));
+        request.route = self.backend.is_policy.then(|| (head.method.as_str(), full_path(head)));
         request.address = request.address.or(question.address);
         request.tier = question.tier.as_deref();
         request.cost = question.cost;
@@ -242,67 +173,50 @@ impl Gate {
         request
     }
 
+    /// Names a lone limiter's decision and reports it, as a policy does by itself.
     #[inline]
-    fn observe(&self, client: &Client<'_>, decision: &Decision) {
+    fn of_lone_limit<'a>(
+        &'a self,
+        client: &Client<'_>,
+        quota: &'a Quota,
+        decision: &'a Decision,
+    ) -> LimitVerdict<'a> {
         if let Some((observer, counter)) = &self.observer {
             counter.record(decision);
             observer.record_client(client.observed(), decision);
         }
+        LimitVerdict { name: &self.name, quota, enforced: true, decision }
     }
 
-    #[inline(always)]
-    fn on_decision<B>(
-        &self,
-        request: &mut http::Request<B>,
-        quota: &Quota,
-        decision: &Decision,
-        stamp: &mut Stamp,
-    ) -> Action {
-        let limits =
-            std::iter::once(LimitVerdict { name: &self.name, quota, enforced: true, decision });
-        if !decision.is_allowed() {
-            return self.refuse(&Head::from(&*request), decision, limits);
-        }
-        self.pass(request, decision, (decision.delay(), None), limits, stamp)
-    }
-
-    fn on_verdict<B>(
-        &self,
-        request: &mut http::Request<B>,
-        verdict: &Verdict,
-        stamp: &mut Stamp,
-    ) -> Action {
+    #[inline]
+    fn share<B>(&self, verdict: &Verdict, request: &mut http::Request<B>) {
         if self.shares_verdict {
             request.extensions_mut().insert(verdict.clone());
         }
-        let head = &Head::from(&*request);
-        match (verdict.is_allowed(), verdict.binding()) {
-            _ if verdict.lacks_address() => self.refuse_outright(head, Cause::NoPeerAddress),
-            (true, Some(decision)) => {
-                let hold = (verdict.delay(), verdict.max_held());
-                self.pass(request, decision, hold, verdict.limits(), stamp)
-            }
-            (true, None) => Action::Pass,
-            (false, Some(decision)) => self.refuse(head, decision, verdict.limits()),
-            (false, None) => self.refuse_outright(head, Cause::Blocked),
-        }
     }
 
+    /// Fills `stamp` if the request passes a limit.
     #[inline(always)]
-    fn pass<'a, B>(
+    fn conclude<B>(
         &self,
         request: &mut http::Request<B>,
-        decision: &Decision,
-        (delay, most_held): (Duration, Option<usize>),
-        limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
+        judgement: &impl Judgement,
         stamp: &mut Stamp,
     ) -> Action {
-        let mut action = Action::Pass;
+        let decision = match judgement.binding() {
+            Ok(Some(decision)) if decision.is_allowed() => decision,
+            Ok(Some(denial)) => {
+                return self.refuse(&Head::from(&*request), denial, judgement.limits());
+            }
+            Ok(None) => return Action::Pass,
+            Err(cause) => return self.refuse_outright(&Head::from(&*request), cause),
+        };
+        let (mut action, delay, clock) = (Action::Pass, judgement.delay(), &self.backend.clock);
         if !delay.is_zero() {
-            match self.holds.admit(decision, delay, most_held, &self.backend.clock) {
+            match self.holds.admit(decision, delay, judgement.max_held(), clock) {
                 Ok(hold) => action = Action::Hold(Box::new(hold)),
                 Err(denial) => {
-                    let limits = limits.map(|limit| match limit.decision.delay() {
+                    let limits = judgement.limits().map(|limit| match limit.decision.delay() {
                         Duration::ZERO => limit,
                         _ => LimitVerdict { decision: &denial, ..limit },
                     });
@@ -310,9 +224,33 @@ impl Gate {
                 }
             }
         }
-        stamp.fill(self.fields, decision, None, limits, &self.backend.clock);
+        stamp.fill(self.fields, decision, None, judgement.limits(), clock);
         if self.shares_decision {
             request.extensions_mut().insert(*decision);
+        }
+        action
+    }
+
+    /// Sends the tickets where the request goes. If the layer's own bounds refuse it after all, its
+    /// bill is refunded here, and its permits go back when its passage is dropped.
+    #[inline(always)]
+    fn hand_on<B>(
+        &self,
+        mut action: Action,
+        Held { permits, bill }: Held,
+        request: &mut http::Request<B>,
+        passage: &mut Passage,
+    ) -> Action {
+        if let Some(permits) = permits {
+            passage.flight = Some(Flight::begin(permits, &self.backend.clock));
+        }
+        if !bill.is_empty() || self.terms.shares_bill {
+            self.terms.apply(&bill, request.extensions_mut());
+            match &mut action {
+                Action::Pass => passage.bill = bill,
+                Action::Hold(hold) => hold.bill = bill,
+                Action::Refuse(_) => _ = bill.refund(),
+            }
         }
         action
     }
@@ -320,21 +258,17 @@ impl Gate {
     #[inline(never)]
     fn refuse<'a>(
         &self,
-        request: &Head<'_>,
-        decision: &Decision,
+        head: &Head<'_>,
+        denial: &Decision,
         limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
     ) -> Action {
-        let violated = Violated::among(limits.clone());
-        let refusal = Refusal::of(request, decision, &violated);
-        let stamp = &mut Stamp::default();
-        stamp.fill(self.fields, decision, refusal.retry_after(), limits, &self.backend.clock);
-        Action::Refuse(Box::new(refusal.response(stamp, self.editor.as_ref())))
+        let fields = (self.fields, &self.backend.clock);
+        Action::Refuse(Box::new(refuse(head, denial, limits, fields, self.editor.as_ref())))
     }
 
     #[cold]
     fn refuse_outright(&self, head: &Head<'_>, cause: Cause) -> Action {
-        let refusal = Refusal::outright(head, cause);
-        Action::Refuse(Box::new(refusal.response(&mut Stamp::default(), self.editor.as_ref())))
+        Action::Refuse(Box::new(refuse_outright(head, cause, self.editor.as_ref())))
     }
 }
 

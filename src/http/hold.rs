@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::billing::HeldBill;
 use crate::clock::Sleep;
+use crate::policy::Bill;
 use crate::{Clock, Decision, Outcome, time};
 
 pub(super) struct Holds {
@@ -16,8 +16,16 @@ pub(super) struct Holds {
 
 pub(super) struct Hold {
     pub(super) sleep: Sleep,
-    pub(super) turn: HeldBill,
+    /// Taken out when the request goes ahead.
+    pub(super) bill: Bill,
     _place: Arc<()>,
+}
+
+/// A request whose client hangs up while it is held gives its turn back.
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.bill.refund();
+    }
 }
 
 impl Holds {
@@ -40,7 +48,7 @@ impl Holds {
         if let Some(denial) = self.objection(decision, delay, held, policy_most) {
             return Err(denial);
         }
-        Ok(Hold { sleep: clock.sleep(delay), turn: HeldBill::default(), _place: place })
+        Ok(Hold { sleep: clock.sleep(delay), bill: Bill::default(), _place: place })
     }
 
     /// What [`admit`](Self::admit) would refuse with, for a request that is not charged yet.

@@ -53,6 +53,7 @@ mod head;
 mod hold;
 #[cfg(feature = "tower")]
 mod identity;
+mod judgement;
 #[cfg(feature = "tower")]
 mod layer;
 #[cfg(feature = "tower")]

@@ -17,12 +17,13 @@ pub use follow::{FollowServer, requested_pause};
 use self::follow::Feedback;
 use super::BoxFuture;
 use super::flight::Flight;
-use crate::policy::permits::Permits;
-use crate::wait::{AnyWait, Claim, Stay};
-use crate::{Decision, Error, GlobalLimiter, Key, Limiter, Limits, Outcome, Receipt, Waiter};
+use crate::request::{Claim, MAX_LIMITS, Member, SharedTickets};
+use crate::setup::Capability;
+use crate::wait::{Stay, Wait};
+use crate::{Decision, Error, GlobalLimiter, Key, Limiter, Limits, Outcome};
 
 type BoxError = Box<dyn StdError + Send + Sync>;
-type ClaimsOf<R> = dyn Fn(&[Waiter], &R, u64) -> Vec<Claim> + Send + Sync;
+type ClaimsOf<R> = dyn Fn(&[Member], &R, u64) -> Vec<Claim> + Send + Sync;
 
 /// Holds each outgoing request of type `R` until a quota has room for it, in the order of the calls.
 ///
@@ -50,19 +51,18 @@ type ClaimsOf<R> = dyn Fn(&[Waiter], &R, u64) -> Vec<Claim> + Send + Sync;
 /// # Ok(()) }
 /// ```
 #[must_use]
-pub struct PaceLayer<R, F = ()> {
-    waiters: Arc<[Waiter]>,
+pub struct PaceLayer<R, F = (), const IS_GLOBAL: bool = false> {
+    limits: Arc<[Member]>,
     max_wait: Duration,
-    has_keys: bool,
     claims: Arc<ClaimsOf<R>>,
     cost: Arc<dyn Fn(&R) -> u64 + Send + Sync>,
     feedback: F,
 }
 
 /// Beside other limits a request takes one permit, whatever it costs, as in a policy.
-fn claims_of(waiters: &[Waiter], key: impl Key, cost: u64) -> Vec<Claim> {
-    let is_beside_a_rate = |waiter: &Waiter| waiters.len() > 1 && waiter.0.quota().is_in_flight();
-    waiters.iter().map(|it| it.claim(&key, if is_beside_a_rate(it) { 1 } else { cost })).collect()
+fn claims_of(limits: &[Member], key: impl Key, cost: u64) -> Vec<Claim> {
+    let takes_one = |limit: &Member| limits.len() > 1 && limit.limiter.can(Capability::Permits);
+    limits.iter().map(|it| it.claim(&key, if takes_one(it) { 1 } else { cost }).owned()).collect()
 }
 
 impl<R> PaceLayer<R> {
@@ -72,29 +72,43 @@ impl<R> PaceLayer<R> {
     ///
     /// Unless `limiter` is [adjustable](crate::Builder::adjustable).
     pub fn new(limiter: &Limiter, max_wait: Duration) -> Result<Self, Error> {
-        Ok(Self::over(Arc::new([limiter.waiter()?]), max_wait))
+        limiter.waiter()?;
+        Ok(Self::over(Arc::new([limiter.clone().into()]), max_wait))
     }
 
-    /// The same under several limits at once, each of which gets the request's key and cost.
+    /// Paces under several limits at once, each of which gets the request's key and cost.
     ///
     /// # Errors
     ///
     /// Unless all of them are [adjustable](crate::Builder::adjustable).
     pub fn joint<const N: usize>(limits: &Limits<N>, max_wait: Duration) -> Result<Self, Error> {
-        Ok(Self::over(limits.0.iter().map(Limiter::waiter).collect::<Result<_, _>>()?, max_wait))
+        limits.waiter()?;
+        Ok(Self::over(limits.members[..].into(), max_wait))
     }
+}
 
-    /// The same under the one budget of `limiter`, which [`key_by`](Self::key_by) does not split.
+impl<R> PaceLayer<R, (), true> {
+    /// Paces all requests under the one budget of `limiter`. Such a layer has no `key_by`:
+    ///
+    /// ```compile_fail,E0599
+    /// # use ratecell::{GlobalLimiter, Quota, http::PaceLayer};
+    /// # let limiter = GlobalLimiter::new(Quota::per_second(10)).unwrap();
+    /// let layer = PaceLayer::global(&limiter, std::time::Duration::MAX);
+    /// layer.key_by(|host: &String| host.clone());
+    /// ```
+    ///
+    /// For a budget for each host under a global one, use [`joint`](PaceLayer::joint).
     pub fn global(limiter: &GlobalLimiter, max_wait: Duration) -> Self {
-        Self { has_keys: false, ..Self::over(Arc::new([limiter.waiter().0]), max_wait) }
+        Self::over(Arc::new([limiter.clone().into()]), max_wait)
     }
+}
 
-    fn over(waiters: Arc<[Waiter]>, max_wait: Duration) -> Self {
+impl<R, const IS_GLOBAL: bool> PaceLayer<R, (), IS_GLOBAL> {
+    fn over(limits: Arc<[Member]>, max_wait: Duration) -> Self {
         Self {
-            waiters,
+            limits,
             max_wait,
-            has_keys: true,
-            claims: Arc::new(|waiters, _, cost| claims_of(waiters, (), cost)),
+            claims: Arc::new(|limits, _, cost| claims_of(limits, (), cost)),
             cost: Arc::new(|_| 1),
             feedback: (),
         }
@@ -110,15 +124,15 @@ impl<R> PaceLayer<R> {
     pub fn follow_server(
         self,
         longest_pause: Duration,
-    ) -> Result<PaceLayer<R, FollowServer>, Error> {
-        let Self { waiters, max_wait, has_keys, claims, cost, feedback: () } = self;
-        waiters[0].0.pauser()?;
+    ) -> Result<PaceLayer<R, FollowServer, IS_GLOBAL>, Error> {
+        let Self { limits, max_wait, claims, cost, feedback: () } = self;
+        limits[0].limiter.pauser()?;
         let feedback = FollowServer { longest: longest_pause, jitter: Duration::ZERO };
-        Ok(PaceLayer { waiters, max_wait, has_keys, claims, cost, feedback })
+        Ok(PaceLayer { limits, max_wait, claims, cost, feedback })
     }
 }
 
-impl<R> PaceLayer<R, FollowServer> {
+impl<R, const IS_GLOBAL: bool> PaceLayer<R, FollowServer, IS_GLOBAL> {
     /// Lengthens each pause by a random time of up to `most`, within the longest pause, so that
     /// clients which were told the same do not all come back together.
     pub fn jitter(mut self, most: Duration) -> Self {
@@ -128,15 +142,14 @@ impl<R> PaceLayer<R, FollowServer> {
 }
 
 impl<R, F> PaceLayer<R, F> {
-    /// Gives each key, such as a host, its own budget, unless the layer is [global](PaceLayer::global).
+    /// Gives each key, such as a host, its own budget.
     pub fn key_by<K: Key>(mut self, key: impl Fn(&R) -> K + Send + Sync + 'static) -> Self {
-        if self.has_keys {
-            self.claims =
-                Arc::new(move |waiters, request, cost| claims_of(waiters, key(request), cost));
-        }
+        self.claims = Arc::new(move |limits, request, cost| claims_of(limits, key(request), cost));
         self
     }
+}
 
+impl<R, F, const IS_GLOBAL: bool> PaceLayer<R, F, IS_GLOBAL> {
     /// Sets each request's cost.
     pub fn cost_by(mut self, cost: impl Fn(&R) -> u64 + Send + Sync + 'static) -> Self {
         self.cost = Arc::new(cost);
@@ -144,12 +157,12 @@ impl<R, F> PaceLayer<R, F> {
     }
 }
 
-impl<R, F: Copy> Clone for PaceLayer<R, F> {
-    fn clone(&self) -> Self {
-        Self {
-            waiters: Arc::clone(&self.waiters),
+impl<R, F: Copy, const IS_GLOBAL: bool> PaceLayer<R, F, IS_GLOBAL> {
+    /// `IS_GLOBAL` only says which settings there are, so the service does without it.
+    fn copy<const AS_GLOBAL: bool>(&self) -> PaceLayer<R, F, AS_GLOBAL> {
+        PaceLayer {
+            limits: Arc::clone(&self.limits),
             max_wait: self.max_wait,
-            has_keys: self.has_keys,
             claims: Arc::clone(&self.claims),
             cost: Arc::clone(&self.cost),
             feedback: self.feedback,
@@ -157,17 +170,23 @@ impl<R, F: Copy> Clone for PaceLayer<R, F> {
     }
 }
 
-impl<R, F> fmt::Debug for PaceLayer<R, F> {
+impl<R, F: Copy, const IS_GLOBAL: bool> Clone for PaceLayer<R, F, IS_GLOBAL> {
+    fn clone(&self) -> Self {
+        self.copy()
+    }
+}
+
+impl<R, F, const IS_GLOBAL: bool> fmt::Debug for PaceLayer<R, F, IS_GLOBAL> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PaceLayer").field("max_wait", &self.max_wait).finish_non_exhaustive()
     }
 }
 
-impl<S, R, F: Copy> Layer<S> for PaceLayer<R, F> {
+impl<S, R, F: Copy, const IS_GLOBAL: bool> Layer<S> for PaceLayer<R, F, IS_GLOBAL> {
     type Service = Pace<S, R, F>;
 
     fn layer(&self, inner: S) -> Pace<S, R, F> {
-        Pace { inner, layer: self.clone() }
+        Pace { inner, layer: self.copy() }
     }
 }
 
@@ -204,19 +223,19 @@ where
     }
 
     fn call(&mut self, request: R) -> Self::Future {
-        let PaceLayer { waiters, max_wait, claims, cost, feedback, .. } = &self.layer;
-        let claims = claims(waiters, &request, cost(&request));
-        let (turn, mut client, feedback) =
-            (AnyWait::begin(&claims, Stay::UpTo(*max_wait)), self.inner.clone(), *feedback);
+        let PaceLayer { limits, max_wait, claims, cost, feedback, .. } = &self.layer;
+        let claims = claims(limits, &request, cost(&request));
+        let (first, mut client, feedback) = (claims[0].clone(), self.inner.clone(), *feedback);
+        let turn = Wait::<MAX_LIMITS>::begin(claims, Stay::UpTo(*max_wait));
         Box::pin(async move {
-            let (claim, mut permits) = (&claims[0], turn.await.map_err(PaceError)?);
-            permits.retain(Receipt::is_permit);
-            let _flight =
-                Permits::of(permits).map(|permits| Flight::begin(permits, claim.limiter.clock()));
+            let tickets = turn.await.map_err(PaceError)?.into_iter();
+            let permits =
+                SharedTickets::of(tickets.filter(|it| it.is_permit()).map(|it| (it, ())).collect());
+            let _flight = permits.map(|permits| Flight::begin(permits, first.limiter.clock()));
             poll_fn(|cx| client.poll_ready(cx).map_err(Into::into)).await?;
             let response = client.call(request).await.map_err(Into::into)?;
-            if let Some(pause) = feedback.pause_after(&response, claim.limiter.clock()) {
-                claim.pause(pause);
+            if let Some(pause) = feedback.pause_after(&response, first.limiter.clock()) {
+                first.pause(pause);
             }
             Ok(response)
         })

@@ -1,34 +1,34 @@
 //! The layer over a limiter or a policy on Redis.
 
 use super::BoxFuture;
-use super::backend::{Backend, Judge, Judgement, Remote};
-use crate::policy::charge::Billing;
+use super::backend::{Backend, Judge, Remote, RemoteJudgement};
+use crate::Error;
+use crate::policy::judge::Billing;
 use crate::policy::{Bill, Request};
 use crate::redis::{RedisLimiter, RedisPolicy};
-use crate::{Algorithm, Error};
+use crate::setup::Capability;
 
 impl Remote for RedisLimiter {
     fn judge<'a>(
         &'a self,
         request: Request<'a>,
         billing: Billing,
-    ) -> BoxFuture<'a, (Judgement, Bill)> {
+    ) -> BoxFuture<'a, (RemoteJudgement, Bill)> {
         Box::pin(async move {
             let (client, cost) = (request.client, request.cost.unwrap_or(1));
-            let needs_bill =
-                billing == Billing::Always || self.algorithm() == Algorithm::LeakyBucket;
+            let needs_bill = billing == Billing::Always || self.algorithm().can(Capability::Delays);
             let (decision, bill) = match needs_bill.then(|| self.ledger()) {
                 Some(Ok(ledger)) => match ledger.charge(client, cost).await {
-                    Ok(receipt) => (receipt.decision(), Bill::single(receipt)),
+                    Ok(receipt) => (receipt.decision(), Bill::single(receipt.0)),
                     Err(denial) => (denial, Bill::default()),
                 },
                 _ => (self.check_n(client, cost).await, Bill::default()),
             };
-            (Judgement::Single { quota: self.quota(), decision }, bill)
+            (RemoteJudgement::Limiter(self.quota(), decision), bill)
         })
     }
 
-    fn require_receipts(&self, _: bool) -> Result<(), Error> {
+    fn require_refunds(&self, _: bool) -> Result<(), Error> {
         self.ledger().map(drop)
     }
 }
@@ -38,15 +38,15 @@ impl Remote for RedisPolicy {
         &'a self,
         request: Request<'a>,
         billing: Billing,
-    ) -> BoxFuture<'a, (Judgement, Bill)> {
+    ) -> BoxFuture<'a, (RemoteJudgement, Bill)> {
         Box::pin(async move {
             let (verdict, bill) = Self::judge(self, request, billing).await;
-            (Judgement::Policy(verdict), bill)
+            (RemoteJudgement::Policy(verdict), bill)
         })
     }
 
-    fn require_receipts(&self, of_rules_too: bool) -> Result<(), Error> {
-        self.policy.require_receipts(of_rules_too)
+    fn require_refunds(&self, of_rules_too: bool) -> Result<(), Error> {
+        self.running.require_refunds(of_rules_too)
     }
 }
 

@@ -6,12 +6,12 @@ use std::time::Duration;
 use http::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 
-use super::Head;
 use super::stamp::Stamp;
 use super::values::{number, push_quoted, seconds_up};
-use crate::adjust::joint::MAX_LIMITS;
+use super::{Fields, Head};
 use crate::policy::LimitVerdict;
-use crate::{Decision, Outcome};
+use crate::request::PerLimit;
+use crate::{Clock, Decision, Outcome};
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -91,38 +91,36 @@ pub struct Refusal<'a> {
     violated: &'a [&'a str],
 }
 
-/// The names of the limits that refused a request, and how many they are.
-pub(super) struct Violated<'a>([&'a str; MAX_LIMITS], usize);
-
-impl<'a> Violated<'a> {
-    #[inline]
-    pub(super) fn among(limits: impl Iterator<Item = LimitVerdict<'a>>) -> Self {
-        let (mut names, mut count) = ([""; MAX_LIMITS], 0);
-        for limit in limits.filter(|limit| limit.enforced && !limit.decision.is_allowed()) {
-            names[count] = limit.name;
-            count += 1;
-        }
-        Self(names, count)
-    }
+/// The response to a request that `denial` refuses. `limits` are all that it met.
+pub(super) fn refuse<'a>(
+    request: &Head<'_>,
+    denial: &Decision,
+    limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
+    (fields, clock): (Fields, &Clock),
+    editor: Option<&Editor>,
+) -> Response<Vec<u8>> {
+    let refusers = limits.clone().filter(|limit| limit.enforced && !limit.decision.is_allowed());
+    let violated = PerLimit::from_iter(refusers.map(|limit| limit.name));
+    let (cause, retry_after) = (Cause::of(denial), denial.retry_after());
+    let refusal =
+        Refusal { request, cause, decision: Some(denial), retry_after, violated: &violated };
+    let stamp = &mut Stamp::default();
+    stamp.fill(fields, denial, refusal.retry_after(), limits, clock);
+    refusal.response(stamp, editor)
 }
 
-impl<'a> Refusal<'a> {
-    #[inline]
-    pub(super) fn of(request: &'a Head<'a>, denial: &'a Decision, by: &'a Violated<'a>) -> Self {
-        Self {
-            request,
-            cause: Cause::of(denial),
-            decision: Some(denial),
-            retry_after: denial.retry_after(),
-            violated: &by.0[..by.1],
-        }
-    }
+/// The response to a request that is refused before any limit has a say.
+#[cold]
+pub(super) fn refuse_outright(
+    request: &Head<'_>,
+    cause: Cause,
+    editor: Option<&Editor>,
+) -> Response<Vec<u8>> {
+    let refusal = Refusal { request, cause, decision: None, retry_after: None, violated: &[] };
+    refusal.response(&mut Stamp::default(), editor)
+}
 
-    /// One that no limit had a part in.
-    pub(super) fn outright(request: &'a Head<'a>, cause: Cause) -> Self {
-        Self { request, cause, decision: None, retry_after: None, violated: &[] }
-    }
-
+impl Refusal<'_> {
     /// The request's method, target, headers and extensions.
     pub fn request(&self) -> &Head<'_> {
         self.request
@@ -149,7 +147,7 @@ impl<'a> Refusal<'a> {
         self.violated.iter().copied()
     }
 
-    pub(super) fn response(&self, stamp: &mut Stamp, editor: Option<&Editor>) -> Response<Vec<u8>> {
+    fn response(&self, stamp: &mut Stamp, editor: Option<&Editor>) -> Response<Vec<u8>> {
         let mut response = Response::new(Vec::new());
         let headers = response.headers_mut();
         stamp.write(headers);

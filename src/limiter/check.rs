@@ -50,7 +50,7 @@ impl Limiter {
     /// What [`check_n`](Self::check_n) would answer.
     #[inline]
     pub fn peek_n(&self, key: impl Key, cost: u64) -> Decision {
-        self.peek_tag(self.hasher.hash(&key), cost)
+        self.engine().peek(self.hasher.hash(&key), cost)
     }
 
     /// Hashes `key` and starts loading its state, for a check a little later.
@@ -134,10 +134,6 @@ impl Limiter {
                 return;
             }
         }
-    }
-
-    pub(crate) fn peek_tag(&self, tag: u64, cost: u64) -> Decision {
-        self.engine().peek(tag, cost)
     }
 }
 

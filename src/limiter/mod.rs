@@ -26,6 +26,7 @@ use crate::engine::table::Table;
 use crate::engine::{CachedRule, Config, Engine, Host, Region};
 use crate::key::KeyHasher;
 use crate::platform::sync::AtomicU64;
+use crate::setup::Capability;
 use crate::storage::Storage;
 use crate::time::Ticks;
 use crate::{Algorithm, Clock, ClockSource, Error, Quota, Settings};
@@ -186,13 +187,19 @@ impl Limiter {
         Ok(billed)
     }
 
-    /// The same for a request's day, which must not fail it: any other period ignores the day, and
-    /// one that is out of range counts as the nearest.
+    /// [`billing_day`](Self::billing_day) for a day that comes with a request, and must not fail it.
+    /// A period other than a month ignores the day, and a day out of range counts as the nearest.
     #[cfg(any(feature = "policy", ratecell_loom))]
-    pub(crate) fn billed_on(&self, day: Option<u8>) -> std::borrow::Cow<'_, Self> {
+    #[inline]
+    pub(crate) fn billed_on<'a>(
+        self: &'a Arc<Self>,
+        day: Option<u8>,
+    ) -> std::borrow::Cow<'a, Arc<Self>> {
+        use std::borrow::Cow;
+
         let day = day.filter(|_| self.quota.is_monthly());
         let billed = day.and_then(|day| self.billing_day(day.clamp(1, 31)).ok());
-        billed.map_or(std::borrow::Cow::Borrowed(self), std::borrow::Cow::Owned)
+        billed.map_or(Cow::Borrowed(self), |billed| Cow::Owned(Arc::new(billed)))
     }
 
     /// The quota in force.
@@ -208,6 +215,7 @@ impl Limiter {
     }
 
     /// The algorithm.
+    #[inline]
     pub fn algorithm(&self) -> Algorithm {
         self.shared.shape.settings.algorithm
     }
@@ -248,12 +256,14 @@ impl Limiter {
         self
     }
 
+    #[inline(always)]
     pub(crate) fn table(&self) -> &Table<'_> {
         &self.region().table
     }
 
-    pub(crate) fn shares_table_with(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.shared, &other.shared)
+    #[inline]
+    pub(crate) fn can(&self, capability: Capability) -> bool {
+        self.algorithm().can(capability)
     }
 
     pub(crate) fn require_adjustable(&self, what: &str) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::engine::algorithm::{
     Batches, Bucket, Counter, Fixed, InFlight, Log, Periods, Rule, SubBuckets, Windows, low_bits,
 };
+use crate::setup::Capability;
 use crate::time::rate::Rate;
 use crate::time::{self, LEAD, MAX_SPAN, TICKS_PER_NANO, Ticks};
 use crate::{Algorithm, Error, Quota, Settings};
@@ -55,10 +56,8 @@ impl Shape {
         if self.settings.sub_buckets.is_some() && algorithm != Algorithm::SlidingWindowCounter {
             return refuse(format!("sub-buckets need sliding-window-counter, not {algorithm}"));
         }
-        if !algorithm.is_bucket() && quota.burst_size() != quota.count() {
-            return refuse(format!(
-                "{algorithm} takes no burst, and {quota} has one; drop it, or use gcra"
-            ));
+        if quota.burst_size() != quota.count() {
+            algorithm.require(Capability::Burst).map_err(|cause| cause.within(quota))?;
         }
         let limit = quota.count();
         match algorithm {
@@ -172,7 +171,7 @@ impl Shape {
         }
         Ok(Bucket {
             rate: Rate::new(quota.count(), period, quota.burst_size()),
-            is_leaky: self.settings.algorithm == Algorithm::LeakyBucket,
+            is_leaky: self.settings.algorithm.can(Capability::Delays),
             can_be_lowered: self.is_adjustable,
         })
     }

@@ -22,49 +22,28 @@
 //! # Ok::<(), ratecell::Error>(())
 //! ```
 
-pub(crate) mod ban;
-pub(crate) mod bill;
-mod builder;
-pub(crate) mod charge;
-pub(crate) mod compiled;
-mod config;
-mod describe;
-#[cfg(feature = "file")]
-mod directory;
-#[cfg(feature = "config")]
-mod file;
-pub(crate) mod judge;
-pub(crate) mod layout;
-mod limit;
-mod mode;
-pub(crate) mod network;
-mod operator;
-pub(crate) mod outcomes;
-mod path;
-mod pattern;
-pub(crate) mod permits;
-mod predecessors;
-mod request;
-mod routing;
-mod running;
-mod sizing;
-pub(crate) mod store;
-mod succession;
-mod table;
-pub(crate) mod validate;
-mod verdict;
-mod warnings;
+// Each of these imports only from those above it.
 
-pub use bill::{Bill, Settling};
-pub use builder::PolicyBuilder;
-pub use config::{PolicyConfig, Rule, Tier};
+// What the user writes.
+pub(crate) mod config;
+
+// What is compiled from that.
+pub(crate) mod compiled;
+
+// Where debts and bans live.
+pub(crate) mod state;
+
+// A request's way through.
+pub(crate) mod judge;
+
+// A policy in force, with its reloads and its operator's calls.
+pub(crate) mod running;
+
+pub use config::{Limit, Mode, PolicyConfig, Rule, Tier};
+pub use judge::{Bill, Client, LimitVerdict, Request, Settling, Status, Verdict};
 #[cfg(feature = "config")]
-pub use file::Watcher;
-pub use limit::Limit;
-pub use mode::Mode;
-pub use request::{Client, Request};
-pub use running::Policy;
-pub use verdict::{LimitVerdict, Status, Verdict};
+pub use running::Watcher;
+pub use running::{Policy, PolicyBuilder};
 
 #[cfg(all(doctest, feature = "config", feature = "file"))]
 #[doc = include_str!("../../docs/policy.md")]

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use super::charge::{Inquiry, RedisClaim, inquire};
 use super::keys::Digest;
-use super::parts::{Part, check_parts};
 use super::wire::Operation;
-use super::{RedisJointReceipt, RedisLimiter};
-use crate::adjust::joint::MAX_LIMITS;
-use crate::adjust::ranking::combined;
+use super::{RedisJointReceipt, RedisLimiter, RedisReceipt};
+use crate::decision::ranking::combined;
+use crate::request::{Order, Ticket, require_joinable};
 use crate::{Decision, Error, Key, Outcome};
 
 /// Up to eight shared limits that are charged all or nothing.
@@ -31,13 +31,10 @@ use crate::{Decision, Error, Key, Outcome};
 pub struct RedisLimits<const N: usize>([RedisLimiter; N]);
 
 impl<const N: usize> RedisLimits<N> {
-    /// The limiters must share one [`Redis`](super::Redis), and have no leases and no scope.
+    /// The limiters must share one [`Redis`](super::Redis), and have no leases and no scope. As
+    /// among local [`Limits`](crate::Limits), at most one may be a sliding window log.
     pub fn new(limiters: [RedisLimiter; N]) -> Result<Self, Error> {
-        if !(1..=MAX_LIMITS).contains(&N) {
-            return Err(Error::new(format!(
-                "there are {N} limits; there must be 1 to {MAX_LIMITS}"
-            )));
-        }
+        require_joinable(limiters.iter().map(RedisLimiter::algorithm))?;
         for (index, RedisLimiter { limit, scope, leased }) in limiters.iter().enumerate() {
             let clashes = |other: &RedisLimiter| {
                 other.limit.prefix == limit.prefix && other.limit.rule != limit.rule
@@ -74,7 +71,7 @@ impl<const N: usize> RedisLimits<N> {
     ///
     /// On one server this is one atomic round trip. On a cluster or through a proxy it looks at all
     /// the keys, charges them in turn, and refunds them if one then refuses. That never admits too
-    /// much, but a call that is dropped half way leaves its charges, as does a second log.
+    /// much, but a call that is dropped half way leaves its charges.
     pub fn check_keys(
         &self,
         charges: [(&dyn Key, u64); N],
@@ -103,12 +100,14 @@ impl<const N: usize> RedisLimits<N> {
     ) -> impl Future<Output = Result<RedisJointReceipt<N>, Decision>> + Send + use<'_, N> {
         let charges = digests(charges);
         async move {
-            match self.ask(None, charges, Operation::Charge).await {
-                (denial, _) if !denial.is_allowed() => Err(denial),
-                (_, parts) => Ok(RedisJointReceipt(
-                    parts.map(|part| part.receipt().expect("an admission has every receipt")),
-                )),
+            let (decision, inquiries, order) = self.ask(None, charges, Operation::Charge).await;
+            if !decision.is_allowed() {
+                return Err(decision);
             }
+            let mut tickets =
+                inquiries.map(|it| it.into_ticket().expect("an admission has them all"));
+            Ticket::split(&mut tickets, &order, &charges.map(|(_, cost)| cost));
+            Ok(RedisJointReceipt(tickets.map(RedisReceipt)))
         }
     }
 
@@ -121,16 +120,6 @@ impl<const N: usize> RedisLimits<N> {
         async move { self.ask(None, charges, Operation::Peek).await.0 }
     }
 
-    /// Another name for [`check_within`](Self::check_within).
-    #[deprecated = "gives each key a separate budget in each scope: use `check_keys`, or `check_within` if that is meant"]
-    pub fn check_each<S: Key>(
-        &self,
-        scope: S,
-        charges: [(&dyn Key, u64); N],
-    ) -> impl Future<Output = Decision> + Send + use<'_, S, N> {
-        self.check_within(scope, charges)
-    }
-
     async fn check_digests(&self, scope: Option<Digest>, charges: [(Digest, u64); N]) -> Decision {
         self.ask(scope, charges, Operation::CHECK).await.0
     }
@@ -140,24 +129,21 @@ impl<const N: usize> RedisLimits<N> {
         scope: Option<Digest>,
         charges: [(Digest, u64); N],
         operation: Operation,
-    ) -> (Decision, [Part<'_>; N]) {
-        let mut parts: [Part<'_>; N] = std::array::from_fn(|index| {
+    ) -> (Decision, [Inquiry<'_>; N], Order) {
+        let mut claims: [_; N] = std::array::from_fn(|index| {
             let (key, cost) = charges[index];
-            Part::new(&self.0[index].limit, scope.unwrap_or(key), key, operation, cost)
+            RedisClaim::on_redis(&self.0[index].limit, scope.unwrap_or(key), key, cost)
         });
-        // A budget that is named twice must hold the sum.
-        for later in 1..N {
-            if let Some(first) = parts[..later].iter().position(|part| part.key == parts[later].key)
-            {
-                let cost = std::mem::take(&mut parts[later].cost);
-                parts[first].cost = parts[first].cost.saturating_add(cost);
-            }
-        }
-        check_parts(&mut parts, if operation == Operation::Peek { 0 } else { N }).await;
-        // A limit goes unasked only when another has refused, so its stand-in never shows.
-        let unasked = |part: &Part<'_>| part.limit.without_state(Outcome::Untracked);
-        let decisions = parts.iter().map(|part| part.decision.unwrap_or_else(|| unasked(part)));
-        (combined(decisions), parts)
+        let order = Order::by(N, |index| claims[index].rank());
+        order.merge(&mut claims);
+        let mut inquiries = claims.map(|claim| Inquiry::new(claim, operation));
+        inquire(&mut inquiries, if operation == Operation::Peek { 0 } else { N }).await;
+        let decision = combined(N, |index| {
+            let Inquiry { claim, decision, .. } = &inquiries[index];
+            // A limit goes unasked only when another has refused, so its stand-in never shows.
+            decision.unwrap_or_else(|| claim.limiter.without_state(Outcome::Untracked))
+        });
+        (decision, inquiries, order)
     }
 }
 

@@ -1,17 +1,14 @@
 //! Charges that can be put right afterwards.
 
-use std::fmt;
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 
+use super::charge::{Inquiry, RedisClaim, inquire};
 use super::keys::Digest;
-use super::limit::Limit;
-use super::parts::Part;
-use super::wire::{Operation, Voucher};
+use super::wire::Operation;
 use super::{Outage, RedisLimiter};
-use crate::adjust::ranking::combined;
-use crate::{Decision, Error, Key, Outcome, Receipt, Settlement};
+use crate::decision::ranking::combined;
+use crate::request::{Settled, Ticket};
+use crate::{Decision, Error, Key, Outcome, Settlement};
 
 /// Charges with a receipt, and forced charges. They always go to Redis, never to a lease.
 ///
@@ -30,9 +27,11 @@ impl RedisLedger {
     /// Spends `cost` and returns a receipt for it, or returns the denial.
     pub async fn charge(&self, key: impl Key, cost: u64) -> Result<RedisReceipt, Decision> {
         let (RedisLimiter { limit, scope, .. }, key) = (&self.0, Digest::of(key));
-        let mut part = Part::new(limit, scope.unwrap_or(key), key, Operation::Charge, cost);
-        let decision = part.check_alone().await;
-        part.receipt().ok_or(decision)
+        let claim = RedisClaim::on_redis(limit, scope.unwrap_or(key), key, cost);
+        let mut inquiry = Inquiry::new(claim, Operation::Charge);
+        inquire(std::slice::from_mut(&mut inquiry), 1).await;
+        let decision = inquiry.decision.expect("no other limit can have refused first");
+        inquiry.into_ticket().map(RedisReceipt).ok_or(decision)
     }
 
     /// Spends `cost` whatever the balance, even into debt.
@@ -52,30 +51,19 @@ impl RedisLedger {
     }
 }
 
-/// Where a charge went, and so where its refund goes.
-pub(super) enum Payee {
-    Redis(Arc<Limit>, Voucher),
-    Local(Box<Receipt>),
-    Nobody,
-}
-
 /// Proof of a charge, good for one refund or settlement. Dropping it keeps the charge.
-pub struct RedisReceipt {
-    pub(super) decision: Decision,
-    pub(super) cost: u64,
-    pub(super) key: String,
-    pub(super) payee: Payee,
-}
+#[derive(Debug)]
+pub struct RedisReceipt(pub(crate) Ticket);
 
 impl RedisReceipt {
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
-        self.decision
+        self.0.decision
     }
 
     /// What was charged.
     pub fn cost(&self) -> u64 {
-        self.cost
+        self.0.cost()
     }
 
     /// Gives the cost back, and returns how many whole units that was. The key ends no better off
@@ -84,43 +72,29 @@ impl RedisReceipt {
     ///
     /// After an error the refund was made once or not at all.
     pub async fn refund(self) -> Result<u64, Error> {
-        Ok(match self.settle(0).await? {
-            Settlement::Refunded(units) => units,
-            _ => 0,
-        })
+        self.settle(0).await.map(Settlement::refunded)
     }
 
     /// Refunds or force-charges the difference from the true `cost`.
     ///
     /// After an error the difference was moved once or not at all.
-    pub async fn settle(self, cost: u64) -> Result<Settlement, Error> {
-        let settlement = if cost > self.cost { Settlement::Charged } else { Settlement::Refunded };
-        match self.payee {
-            Payee::Redis(limit, voucher) if cost != self.cost => {
-                let operation = if cost > self.cost {
-                    Operation::Surcharge
-                } else {
-                    Operation::Refund(voucher)
-                };
-                let report = limit.ask(&self.key, operation, cost.abs_diff(self.cost)).await;
-                limit.forget_denial(&self.key);
-                Ok(settlement(report?.moved))
-            }
-            Payee::Local(receipt) => Ok(receipt.settle(cost)),
-            _ => Ok(settlement(0)),
+    pub async fn settle(mut self, cost: u64) -> Result<Settlement, Error> {
+        match self.0.settle(cost) {
+            Settled::Here(settlement) => Ok(settlement),
+            Settled::Sent(confirmation) => confirmation.await,
         }
     }
 }
 
 /// Proof of a charge to several [`RedisLimits`](super::RedisLimits), good for one refund or
-/// settlement. Dropping it keeps the charges, and a log's stays in any case.
+/// settlement. Dropping it keeps the charges. A log takes a higher cost, but gives nothing back.
 #[derive(Debug)]
 pub struct RedisJointReceipt<const N: usize>(pub(super) [RedisReceipt; N]);
 
 impl<const N: usize> RedisJointReceipt<N> {
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
-        combined(self.0.iter().map(RedisReceipt::decision))
+        combined(N, |index| self.0[index].decision())
     }
 
     /// [Refunds](RedisReceipt::refund) every limit, and returns how many units each got back.
@@ -142,10 +116,4 @@ async fn all_of<T: Copy, const N: usize>(
 ) -> Result<[T; N], Error> {
     let results = join_all(calls).await.into_iter().collect::<Result<Vec<_>, _>>()?;
     Ok(std::array::from_fn(|index| results[index]))
-}
-
-impl fmt::Debug for RedisReceipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedisReceipt").field("cost", &self.cost).finish_non_exhaustive()
-    }
 }

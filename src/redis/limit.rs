@@ -118,7 +118,7 @@ impl Limit {
     }
 
     /// The local limiter if it is to judge `cost`, and the decision if not.
-    pub fn local_judge(&self, cost: u64) -> Result<&Limiter, Decision> {
+    pub fn local_judge(&self, cost: u64) -> Result<&Arc<Limiter>, Decision> {
         let outcome = match &self.fallback.local {
             _ if cost > self.rule.limit => Outcome::CostTooLarge,
             Some((limiter, largest_cost)) if cost <= *largest_cost => return Ok(limiter),

@@ -9,6 +9,7 @@ use super::limit::Limit;
 use super::rule::ScriptRule;
 use super::wire::Operation;
 use super::{Redis, RedisLedger};
+use crate::setup::Capability;
 use crate::{Algorithm, Decision, Error, Key, Quota, Settings};
 
 /// A limiter that many processes share. It decides as a local [`Limiter`](crate::Limiter) does,
@@ -92,11 +93,7 @@ impl RedisLimiter {
 
     /// The handle for receipts and forced charges, which every algorithm has but the log.
     pub fn ledger(&self) -> Result<RedisLedger, Error> {
-        if self.algorithm() == Algorithm::SlidingWindowLog {
-            return Err(Error::new(
-                "a sliding window log has no refunds or forced charges; sliding-window-counter and gcra do",
-            ));
-        }
+        self.algorithm().require(Capability::Refunds)?;
         Ok(RedisLedger(self.clone()))
     }
 

@@ -26,6 +26,7 @@
 //!   decides. A dead server costs one deadline, and no call is charged twice.
 
 mod builder;
+mod charge;
 mod connection;
 mod denials;
 mod joint;
@@ -36,7 +37,6 @@ mod limit;
 mod limiter;
 mod link;
 mod outage;
-mod parts;
 mod pause;
 #[cfg(feature = "policy")]
 mod policy;

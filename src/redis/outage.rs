@@ -1,5 +1,6 @@
 //! What decides while Redis does not.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Algorithm, Builder, Error, Limiter, Quota, Settings};
@@ -45,7 +46,7 @@ impl Default for Outage {
 pub(super) struct Fallback {
     pub outage: Outage,
     /// The local limiter if the outage policy has one, and the largest cost that it may admit.
-    pub local: Option<(Limiter, u64)>,
+    pub local: Option<(Arc<Limiter>, u64)>,
 }
 
 impl Fallback {
@@ -60,19 +61,22 @@ impl Fallback {
             return Err(Error::new("the outage policy has 0 instances; it needs at least 1"));
         }
         let local = outage.share_of(settings).map(|(share, largest_cost)| {
-            Ok((configure(share.builder(capacity).adjustable()).build()?, largest_cost))
+            Ok((Arc::new(configure(share.builder(capacity).adjustable()).build()?), largest_cost))
         });
         Ok(Self { outage, local: local.transpose().map_err(in_fallback)? })
     }
 
     pub fn plan(&self, settings: Settings) -> Result<Self, Error> {
-        let local = (self.limiter().zip(self.outage.share_of(settings)))
-            .map(|(limiter, (share, largest_cost))| Ok((limiter.plan(share.quota)?, largest_cost)));
+        let local = (self.limiter().zip(self.outage.share_of(settings))).map(
+            |(limiter, (share, largest_cost))| {
+                Ok((Arc::new(limiter.plan(share.quota)?), largest_cost))
+            },
+        );
         Ok(Self { outage: self.outage, local: local.transpose().map_err(in_fallback)? })
     }
 
     pub fn limiter(&self) -> Option<&Limiter> {
-        self.local.as_ref().map(|(limiter, _)| limiter)
+        self.local.as_ref().map(|(limiter, _)| &**limiter)
     }
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::RedisLimiter;
 use super::limit::Limit;
 use super::wire::Operation;
-use crate::{Algorithm, Error, Key};
+use crate::setup::Capability;
+use crate::{Error, Key};
 
 /// Pauses keys of the limiter that it came from, as a local [`Pauser`](crate::Pauser) does.
 #[derive(Clone, Debug)]
@@ -17,7 +18,7 @@ impl RedisLimiter {
     /// # Errors
     /// If the algorithm is not one of the buckets.
     pub fn pauser(&self) -> Result<RedisPauser, Error> {
-        self.algorithm().require_pauses()?;
+        self.algorithm().require(Capability::Turns)?;
         Ok(RedisPauser(self.clone()))
     }
 }
@@ -47,7 +48,7 @@ impl Limit {
             local.pauser()?.pause(key, duration);
         }
         // The debt that lets the first unit out.
-        let is_leaky = self.rule.settings.algorithm == Algorithm::LeakyBucket;
+        let is_leaky = self.rule.settings.algorithm.can(Capability::Delays);
         let debt_at_end = if is_leaky { 0 } else { self.rule.limit - 1 };
         self.amend(key, Operation::pause(duration), debt_at_end).await
     }

@@ -6,8 +6,9 @@
 use std::time::Duration;
 
 use super::rule::ScriptRule;
+use crate::Outcome;
 use crate::decision::Figures;
-use crate::{Algorithm, Outcome};
+use crate::setup::Capability;
 
 #[derive(Clone, Debug)]
 pub(super) enum State {
@@ -64,7 +65,7 @@ impl Report {
             false if cost > limit => Outcome::CostTooLarge,
             false => Outcome::Limited,
         };
-        let is_spaced = fits && rule.settings.algorithm == Algorithm::LeakyBucket;
+        let is_spaced = fits && rule.settings.algorithm.can(Capability::Delays);
         Figures {
             outcome,
             limit,

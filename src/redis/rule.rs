@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::Algorithm::*;
+use crate::setup::Capability;
 use crate::{Error, Settings, time};
 
 /// The script's sums are exact up to here.
@@ -43,6 +44,7 @@ impl ScriptRule {
     pub fn new(settings: Settings) -> Result<Self, Error> {
         // What works here must also work locally, and fail in the same words.
         settings.validate()?;
+        settings.algorithm.require(Capability::Redis)?;
         let quota = settings.quota;
         let limit = bounded("burst", quota.burst_size().into())?;
         let (count, nanos) = (u128::from(quota.count()), quota.period().as_nanos());
@@ -58,12 +60,7 @@ impl ScriptRule {
             Ok((3, StateKind::Windows { period, splits, counts }, [period, sub_buckets.into()]))
         };
         let (code, kind, [first, second]) = match (settings.algorithm, settings.refill_every) {
-            (InFlight, _) => {
-                return Err(Error::new(format!(
-                    "{quota} cannot be kept in Redis, since a dropped permit cannot wait for a round trip; \
-                     limit requests in flight in each process, or for one host in a mapped file"
-                )));
-            }
+            (InFlight, _) => unreachable!("permits were refused above"),
             (FixedWindow, _) if !quota.is_rate() => {
                 return Err(Error::new(format!(
                     "{quota} cannot be kept in Redis, which goes by its own clock and knows no calendar; \

@@ -38,6 +38,12 @@ impl Voucher {
         let [id, changes, refunded] = report.book;
         Self([id, changes, refunded, report.time, report.cost, whole as u64, part as u64])
     }
+
+    /// The voucher for `cost` of the units that were charged.
+    pub fn share(self, cost: u64) -> Self {
+        let Self([id, changes, refunded, time, _, whole, part]) = self;
+        Self([id, changes, refunded, time, cost, whole, part])
+    }
 }
 
 /// Why a key has no report.

@@ -75,7 +75,6 @@ impl Error {
     }
 
     /// The same error, with the place where it arose in front of its message.
-    #[allow(dead_code, reason = "only some features have places to name")]
     pub(crate) fn within(&self, place: impl fmt::Display) -> Self {
         Self { message: format!("{place}: {self}").into(), ..self.clone() }
     }

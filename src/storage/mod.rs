@@ -35,8 +35,9 @@ pub(crate) trait SharedMemory: Send + Sync + RefUnwindSafe {
     fn words(&self) -> &[AtomicU64];
     /// The same in every process.
     fn id(&self) -> u64;
-    /// This and the next are as in [`Host`](crate::engine::Host).
+    /// A number that only this process has ever had.
     fn seat(&self) -> u64;
+    /// Whether the process that had `seat` will never write again.
     fn has_died(&self, seat: u64) -> bool;
 }
 

@@ -86,7 +86,8 @@ impl Gauge {
     #[inline]
     fn units_in(&self, steps: u64) -> u64 {
         match self.unit {
-            0 => saturate((u128::from(steps) << 64) / u128::from(self.fraction)),
+            // A division that cannot panic is dropped by the compiler if nobody reads its result.
+            0 => (u128::from(steps) << 64).checked_div(self.fraction.into()).map_or(0, saturate),
             unit => steps / unit,
         }
     }

@@ -6,9 +6,10 @@ use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::claim::Claim;
 use super::pace::Pacer;
 use super::sleeper::{Stay, Wait};
+use super::waiter::only_receipt;
+use crate::setup::Capability;
 use crate::{Key, Receipt, Waiter};
 
 /// The most that is charged at once, so that those who share a key take turns often.
@@ -17,6 +18,8 @@ const LARGEST_CHUNK: u64 = 64 << 10;
 pin_project_lite::pin_project! {
     /// A reader or writer that waits for one unit for each byte. See [`Waiter::pace_reads`] and
     /// [`Waiter::pace_writes`]. The other direction passes through, so one can wrap the other.
+    ///
+    /// The quota must be a rate. Under a limit on requests in flight, every read or write fails.
     pub struct PacedIo<T> {
         #[pin]
         inner: T,
@@ -86,21 +89,27 @@ impl Toll {
         Self { waiting: None, pacer: waiter.pacer(key) }
     }
 
+    /// Making the wrapper cannot fail, so a quota that cannot pace bytes fails every read or write.
+    fn require_amounts(&self) -> io::Result<()> {
+        let refusal = self.pacer.claims[0].limiter.algorithm().require(Capability::Amounts);
+        refusal.map_err(|cause| io::Error::new(io::ErrorKind::InvalidInput, cause))
+    }
+
     fn chunk(&self, wanted: usize) -> usize {
-        wanted.min(self.pacer.0[0].limiter.quota().burst_size().min(LARGEST_CHUNK) as usize)
+        wanted.min(self.pacer.claims[0].limiter.quota().burst_size().min(LARGEST_CHUNK) as usize)
     }
 
     /// Pays for a chunk of as many bytes as were wanted when the wait began.
     fn poll_pay(&mut self, context: &mut Context<'_>, wanted: usize) -> Poll<Receipt> {
         loop {
             let cost = self.chunk(wanted) as u64;
-            let join = || Wait::begin([Claim { cost, ..self.pacer.0[0].clone() }], Stay::Pacing);
+            let join = || Wait::begin([self.pacer.claims[0].costing(cost).owned()], Stay::Pacing);
             let wait = self.waiting.get_or_insert_with(join);
             let answer = ready!(Pin::new(wait).poll(context));
             self.waiting = None;
             // Otherwise the burst has shrunk below the chunk.
-            if let Ok([receipt]) = answer {
-                return Poll::Ready(receipt);
+            if let Ok(tickets) = answer {
+                return Poll::Ready(only_receipt(tickets));
             }
         }
     }
@@ -138,6 +147,7 @@ impl<T: AsyncRead> AsyncRead for PacedIo<T> {
         let Some(Reads { toll, held, paid }) = this.reads else {
             return this.inner.poll_read(context, buffer);
         };
+        toll.require_amounts()?;
         if buffer.remaining() == 0 {
             return Poll::Ready(Ok(()));
         }
@@ -173,6 +183,7 @@ impl<T: AsyncWrite> AsyncWrite for PacedIo<T> {
         else {
             return this.inner.poll_write(context, bytes);
         };
+        toll.require_amounts()?;
         if *unspent == 0 {
             *unspent = receipt.insert(ready!(toll.poll_pay(context, bytes.len()))).cost() as usize;
         }

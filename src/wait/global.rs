@@ -1,5 +1,6 @@
 //! Waiting on a limiter without keys.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Decision, GlobalLimiter, Paced, Receipt, Reservation, Waiter};
@@ -15,12 +16,12 @@ use crate::{Decision, GlobalLimiter, Paced, Receipt, Reservation, Waiter};
 /// # Ok::<(), ratecell::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct GlobalWaiter(pub(crate) Waiter);
+pub struct GlobalWaiter(Waiter);
 
 impl GlobalLimiter {
     /// The handle for reserving, waiting and pacing.
     pub fn waiter(&self) -> GlobalWaiter {
-        GlobalWaiter(Waiter(self.0.clone()))
+        GlobalWaiter(Waiter(Arc::new(self.0.clone())))
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
+
 use super::booking::{book, can_book_ahead};
-use super::claim::{Claim, admit};
-use super::sleeper::{Stay, Wait};
-use crate::time;
-use crate::{Decision, Error, Key, Limits, Receipt, Reservation};
+use super::estimate::admit;
+use super::sleeper::{Merger, Stay, Wait};
+use crate::request::{Claim, Ticket};
+use crate::{Decision, Error, JointReceipt, Key, Limits, Receipt, Reservation, time};
 
 /// Waits until a request can pass all of its [`Limits`].
 ///
@@ -22,32 +24,22 @@ use crate::{Decision, Error, Key, Limits, Receipt, Reservation};
 /// let waiter = Limits::new([requests, tokens])?.waiter()?;
 ///
 /// let turn = waiter.wait([(&"acme", 1), (&"acme", 4_000)], Duration::from_secs(30));
-/// let [_, estimate] = turn.expect("a new key is full");
-/// estimate.settle(2_750);
+/// turn.expect("a new key is full").settle([1, 2_750]);
 /// # Ok::<(), ratecell::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct JointWaiter<const N: usize>(pub(super) Limits<N>);
+pub struct JointWaiter<const N: usize>(Limits<N>);
 
 /// A fixed turn on each limit. Dropping it cancels them all, as for a [`Reservation`].
 #[derive(Debug)]
 #[must_use = "dropping a reservation cancels it"]
 pub struct JointReservation<const N: usize> {
     turns: [Reservation; N],
-    shares: Shares<N>,
+    merger: Merger<N>,
 }
 
-/// For each limit, the index of the claim that holds its cost, and that cost.
-#[derive(Clone, Copy, Debug)]
-struct Shares<const N: usize>([(usize, u64); N]);
-
-impl<const N: usize> Shares<N> {
-    fn of(self, mut receipts: [Receipt; N]) -> [Receipt; N] {
-        let shares = self.0.map(|(claim, cost)| receipts[claim].share(cost));
-        // Or dropping the whole would give a permit back.
-        receipts.iter_mut().for_each(|whole| whole.charge = None);
-        shares
-    }
+fn joint_receipt<const N: usize>(tickets: ArrayVec<Ticket, N>) -> JointReceipt<N> {
+    JointReceipt(tickets.into_inner().expect("each limit has a ticket").map(Receipt))
 }
 
 /// Even a single limit is named by its index.
@@ -61,7 +53,9 @@ impl<const N: usize> Limits<N> {
     /// # Errors
     /// If one of them is not [adjustable](crate::Builder::adjustable).
     pub fn waiter(&self) -> Result<JointWaiter<N>, Error> {
-        self.0.iter().try_for_each(|limiter| limiter.waiter().map(drop))?;
+        for member in &self.members {
+            member.limiter.require_adjustable("a cancelled wait")?;
+        }
         Ok(JointWaiter(self.clone()))
     }
 }
@@ -77,12 +71,13 @@ impl<const N: usize> JointWaiter<N> {
         requests: [(&dyn Key, u64); N],
         max_wait: Duration,
     ) -> Result<JointReservation<N>, Decision> {
-        let (claims, shares) = self.claims(requests);
+        let mut claims = self.claims(requests);
+        let merger = Merger::merge(&mut claims);
         let at_most = if can_book_ahead(&claims) { time::ticks(max_wait) } else { 0 };
-        admit(&claims, claims.each_ref().map(Claim::wait), at_most).map_err(named)?;
-        let mut booked = [const { None }; N];
-        book(&claims, at_most, &mut booked).map_err(named)?;
-        Ok(JointReservation { turns: booked.map(|turn| turn.expect("all were booked")), shares })
+        admit(&claims, claims.iter().map(Claim::wait), at_most).map_err(named)?;
+        let (_, tickets) = book::<N>(&claims, at_most).map_err(named)?;
+        let turns = tickets.into_inner().expect("each limit has a ticket").map(Reservation);
+        Ok(JointReservation { turns, merger })
     }
 
     /// Blocks the thread until each limiter has granted the key and cost at its index.
@@ -93,9 +88,9 @@ impl<const N: usize> JointWaiter<N> {
         &self,
         requests: [(&dyn Key, u64); N],
         max_wait: Duration,
-    ) -> Result<[Receipt; N], Decision> {
-        let (claims, shares) = self.claims(requests);
-        Ok(shares.of(Wait::begin(claims, Stay::UpTo(max_wait)).block().map_err(named)?))
+    ) -> Result<JointReceipt<N>, Decision> {
+        let wait = Wait::begin(self.claims(requests), Stay::UpTo(max_wait));
+        wait.block().map(joint_receipt).map_err(named)
     }
 
     /// Like [`wait`](Self::wait), on tokio's timer. The places in line are taken by this call, and
@@ -108,24 +103,13 @@ impl<const N: usize> JointWaiter<N> {
         &self,
         requests: [(&dyn Key, u64); N],
         max_wait: Duration,
-    ) -> impl Future<Output = Result<[Receipt; N], Decision>> + Send + use<N> {
-        let (claims, shares) = self.claims(requests);
-        let wait = Wait::begin(claims, Stay::UpTo(max_wait));
-        async move { Ok(shares.of(wait.await.map_err(named)?)) }
+    ) -> impl Future<Output = Result<JointReceipt<N>, Decision>> + Send + use<N> {
+        let wait = Wait::begin(self.claims(requests), Stay::UpTo(max_wait));
+        async move { wait.await.map(joint_receipt).map_err(named) }
     }
 
-    fn claims(&self, requests: [(&dyn Key, u64); N]) -> ([Claim; N], Shares<N>) {
-        let Self(Limits(limiters)) = self;
-        let mut claims: [Claim; N] =
-            std::array::from_fn(|index| Claim::new(&limiters[index], requests[index].0, 0));
-        // A budget named twice takes one place, since two places in one line never share a turn.
-        let shares = std::array::from_fn(|index| {
-            let earlier = claims[..index].iter().position(|c| c.has_budget_of(&claims[index]));
-            let (claim, cost) = (earlier.unwrap_or(index), requests[index].1);
-            claims[claim].cost = claims[claim].cost.saturating_add(cost);
-            (claim, cost)
-        });
-        (claims, Shares(shares))
+    pub(super) fn claims(&self, requests: [(&dyn Key, u64); N]) -> [Claim; N] {
+        self.0.claims(requests).map(|claim| claim.owned())
     }
 }
 
@@ -136,14 +120,14 @@ impl<const N: usize> JointReservation<N> {
     }
 
     /// Blocks the thread until its turn.
-    pub fn wait(self) -> [Receipt; N] {
+    pub fn wait(self) -> JointReceipt<N> {
         self.turns.iter().for_each(Reservation::block);
         self.keep()
     }
 
     /// Waits on tokio's timer until its turn. Dropping the future cancels the reservation.
     #[cfg(feature = "tokio")]
-    pub async fn wait_async(self) -> [Receipt; N] {
+    pub async fn wait_async(self) -> JointReceipt<N> {
         for turn in &self.turns {
             turn.sleep().await;
         }
@@ -152,7 +136,7 @@ impl<const N: usize> JointReservation<N> {
 
     /// Keeps the charges without waiting, for a caller that sleeps for [`delay`](Self::delay) in its
     /// own way.
-    pub fn keep(self) -> [Receipt; N] {
-        self.shares.of(self.turns.map(Reservation::keep))
+    pub fn keep(self) -> JointReceipt<N> {
+        joint_receipt(self.merger.keep(self.turns.map(|turn| turn.0)))
     }
 }

@@ -9,10 +9,11 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::claim::Claim;
+use super::booking::book;
 use super::sleeper::Sleeper;
 use super::turns::{Turn, Turns};
-use crate::Algorithm;
+use crate::request::Claim;
+use crate::setup::Capability;
 use crate::time::Ticks;
 
 const LOOKOUTS: usize = 2;
@@ -160,7 +161,7 @@ impl Line {
         let Some(front) = self.places.values().next() else { return };
         let (budget, slack) = (&self.budget, self.budget.timer_slack());
         let limit = budget.limiter.quota().burst_size();
-        let saves_up = budget.limiter.algorithm() != Algorithm::LeakyBucket
+        let saves_up = !budget.limiter.can(Capability::Delays)
             && budget.time_for(limit.saturating_sub(front.cost).into()) >= slack;
         if slack == 0 || saves_up || self.turns.first().is_none_or(|turn| turn.joint.is_some()) {
             return;
@@ -174,10 +175,10 @@ impl Line {
             if sleeper.claims.len() > 1 || budget.now() + budget.wait_for(*cost) > horizon {
                 break;
             }
-            let turn = budget.limiter.reserve(budget.tag, *cost, 0..=Ticks::MAX);
-            let Ok(reservation) = turn else { break };
-            let at = budget.now() + reservation.delay_in_ticks();
-            self.turns.push(Turn { reservation, at, cost: *cost, joint: None });
+            let claim = budget.costing(*cost).owned();
+            let Ok((delay, mut tickets)) = book::<1>(&[claim], Ticks::MAX) else { break };
+            let (ticket, at) = (tickets.remove(0), budget.now() + delay);
+            self.turns.push(Turn { ticket, at, cost: *cost, joint: None });
             self.booked_through = self.booked_through.max(sleeper.number);
         }
         if were_last && self.turns.len() > had {

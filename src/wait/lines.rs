@@ -7,13 +7,13 @@ use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-use super::claim::Claim;
 use super::line::Line;
 use super::serve::serve;
 use super::sleeper::Sleeper;
 use crate::Limiter;
 use crate::limiter::listener::Listener;
 use crate::platform::sync::{AtomicBool, Ordering, fence};
+use crate::request::Claim;
 
 const SHARDS: usize = 16;
 

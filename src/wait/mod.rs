@@ -10,7 +10,7 @@
 mod booking;
 #[cfg(feature = "tokio")]
 mod bytes;
-mod claim;
+mod estimate;
 mod global;
 mod joint;
 mod line;
@@ -25,8 +25,6 @@ mod waiter;
 
 #[cfg(feature = "tokio")]
 pub use bytes::PacedIo;
-#[cfg(feature = "tower")]
-pub(crate) use claim::Claim;
 pub use global::GlobalWaiter;
 pub use joint::{JointReservation, JointWaiter};
 pub use pace::Paced;
@@ -35,5 +33,5 @@ pub use pace::PacedStream;
 pub use pause::Pauser;
 pub use reservation::Reservation;
 #[cfg(feature = "tower")]
-pub(crate) use sleeper::{AnyWait, Stay};
+pub(crate) use sleeper::{Stay, Wait};
 pub use waiter::Waiter;

@@ -1,23 +1,45 @@
 //! Iterators and streams that yield at a quota's pace.
 
-use super::claim::Claim;
+use arrayvec::ArrayVec;
+
 use super::lines::{Locked, with_line};
-use super::sleeper::{AnyWait, Stay};
-use crate::{JointWaiter, Key, Waiter};
+use super::sleeper::{Stay, Wait};
+use crate::request::{Claim, MAX_LIMITS, Ticket};
+use crate::{Decision, JointWaiter, Key, Waiter};
 
 /// One item after another in some keys' lines, which may book turns for items yet to come.
 #[derive(Debug)]
-pub(super) struct Pacer(pub(super) Box<[Claim]>);
+pub(super) struct Pacer {
+    pub(super) claims: Box<[Claim]>,
+    /// What the present item has paid so far. The permits among them count until the next item.
+    tickets: Vec<Ticket>,
+    /// Set once a budget that is named twice has proved too small for both units at once.
+    pays_one_by_one: bool,
+}
 
 impl Pacer {
-    /// The wait fails only if a cost is above its burst.
-    fn join(&self) -> AnyWait {
-        AnyWait::begin(&self.0, Stay::Pacing)
+    fn new(claims: impl Into<Box<[Claim]>>) -> Self {
+        Self { claims: claims.into(), tickets: Vec::new(), pays_one_by_one: false }
+    }
+
+    /// Waits for more of what the present item owes. `None` once it has paid every limit.
+    fn next_wait(&self) -> Option<Wait<MAX_LIMITS>> {
+        let unpaid = self.claims.get(self.tickets.len()..).filter(|rest| !rest.is_empty())?;
+        let count = if self.pays_one_by_one { 1 } else { unpaid.len() };
+        Some(Wait::begin(unpaid[..count].iter().cloned(), Stay::Pacing))
+    }
+
+    fn note(&mut self, answer: Result<ArrayVec<Ticket, MAX_LIMITS>, Decision>) {
+        match answer {
+            Ok(tickets) => self.tickets.extend(tickets),
+            // A pacer's wait fails only if a cost is above its burst.
+            Err(_) => self.pays_one_by_one = true,
+        }
     }
 
     /// Gives back the turns of items that will not come.
     pub(super) fn stop(&self) {
-        for claim in self.0.iter().filter(|claim| with_line(claim, |_| ()).is_some()) {
+        for claim in self.claims.iter().filter(|claim| with_line(claim, |_| ()).is_some()) {
             Locked::new(std::slice::from_ref(claim)).close_if_empty(claim);
         }
     }
@@ -38,8 +60,11 @@ pub struct Paced<I> {
 }
 
 impl Waiter {
-    /// Yields `items`, blocking for one unit of `key` before each. It keeps no permit, so the quota
-    /// should be a rate.
+    /// Yields `items`, blocking for one unit of `key` before each.
+    ///
+    /// Under a limit on [requests in flight](crate::Quota::in_flight), an item has its permit until
+    /// the next item is asked for, or the iterator is dropped. Work that is handed on to another
+    /// thread needs a permit of its own, from [`wait`](Self::wait).
     ///
     /// ```
     /// # use ratecell::{Limiter, Quota};
@@ -54,7 +79,7 @@ impl Waiter {
     }
 
     pub(super) fn pacer(&self, key: impl Key) -> Pacer {
-        Pacer([self.claim(key, 1)].into())
+        Pacer::new([self.claim(key, 1)])
     }
 }
 
@@ -65,7 +90,7 @@ impl<const N: usize> JointWaiter<N> {
     }
 
     fn pacer(&self, keys: [&dyn Key; N]) -> Pacer {
-        Pacer(self.0.0.iter().zip(keys).map(|(limiter, key)| Claim::new(limiter, key, 1)).collect())
+        Pacer::new(self.claims(keys.map(|key| (key, 1))))
     }
 }
 
@@ -73,11 +98,14 @@ impl<I: Iterator> Iterator for Paced<I> {
     type Item = I::Item;
 
     fn next(&mut self) -> Option<I::Item> {
+        self.pacer.tickets.clear();
         let Some(item) = self.items.next() else {
             self.pacer.stop();
             return None;
         };
-        while self.pacer.join().block().is_err() {}
+        while let Some(wait) = self.pacer.next_wait() {
+            self.pacer.note(wait.block());
+        }
         Some(item)
     }
 
@@ -96,7 +124,7 @@ mod stream {
 
     use futures_core::Stream;
 
-    use super::{AnyWait, JointWaiter, Key, Pacer, Waiter};
+    use super::{JointWaiter, Key, MAX_LIMITS, Pacer, Wait, Waiter};
 
     pin_project_lite::pin_project! {
         /// A stream that waits before each item. See [`Waiter::pace_stream`].
@@ -105,14 +133,15 @@ mod stream {
             #[pin]
             items: S,
             held: Option<S::Item>,
-            waiting: Option<AnyWait>,
+            waiting: Option<Wait<MAX_LIMITS>>,
             pacer: Pacer,
         }
     }
 
     impl Waiter {
         /// Yields `items`, waiting on tokio's timer for one unit of `key` before each. An item that
-        /// is waiting stays in the stream if a call to `next` is cancelled.
+        /// is waiting stays in the stream if a call to `next` is cancelled. Permits last as they do
+        /// under [`pace`](Self::pace).
         pub fn pace_stream<S: Stream>(&self, key: impl Key, items: S) -> PacedStream<S> {
             PacedStream { items, pacer: self.pacer(key), held: None, waiting: None }
         }
@@ -131,19 +160,17 @@ mod stream {
         fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<S::Item>> {
             let this = self.project();
             if this.held.is_none() {
+                this.pacer.tickets.clear();
                 let next = this.items.poll_next(context);
                 if !matches!(next, Poll::Ready(Some(_))) {
                     this.pacer.stop();
                 }
                 *this.held = ready!(next);
+                *this.waiting = this.held.as_ref().and_then(|_| this.pacer.next_wait());
             }
-            while this.held.is_some() {
-                let wait = this.waiting.get_or_insert_with(|| this.pacer.join());
-                let answer = ready!(Pin::new(wait).poll(context));
-                *this.waiting = None;
-                if answer.is_ok() {
-                    break;
-                }
+            while let Some(wait) = this.waiting {
+                this.pacer.note(ready!(Pin::new(wait).poll(context)));
+                *this.waiting = this.pacer.next_wait();
             }
             Poll::Ready(this.held.take())
         }

@@ -6,82 +6,63 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+#[cfg(feature = "tokio")]
+use crate::clock::Sleep;
 use crate::decision::Figures;
 use crate::engine::algorithm::{Meter, Rule, State, with_meter};
-use crate::engine::{Host, Snapshot, Timing, denial};
+use crate::engine::{Snapshot, Timing, denial};
+use crate::request::{Charge, Claim, Judged, Ticket};
 use crate::time::{self, MAX_WORD, Ticks};
-use crate::{Decision, Limiter, Receipt};
+use crate::{Decision, Receipt};
 
 /// A fixed turn, already charged. Dropping it cancels it, and gives the turn back if no later one
 /// has been taken.
 #[derive(Debug)]
 #[must_use = "dropping a reservation cancels it"]
-pub struct Reservation {
-    /// Taken when the wait is over.
-    receipt: Option<Receipt>,
-    /// `None` if it is due, and holds no place before later ones.
-    turn: Option<Turn>,
-}
+pub struct Reservation(pub(crate) Ticket);
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Turn {
-    at: Ticks,
-    delay: Ticks,
-    /// The slot's latest turn before and after it.
-    latest: Option<(Ticks, Ticks)>,
-}
-
-impl Limiter {
-    /// How far off the key's turn would be if it joined the line now.
-    pub(crate) fn wait_for_turn(&self, tag: u64, cost: u64) -> Ticks {
+impl Claim {
+    /// How far off a turn for `cost` would be in the key's bucket, if it were booked now.
+    pub(super) fn wait_for_turn(&self, cost: u64) -> Ticks {
         let turn = |snapshot: Snapshot<'_>, rule: &Rule| {
             snapshot.confirm(own_turn(rule, snapshot.state, cost))
         };
-        self.engine().update_if_present(tag, turn).unwrap_or(0)
+        self.limiter.engine().update_if_present(self.tag, turn).unwrap_or(0)
     }
 
-    /// `patience` is the span from now in which the turn may fall.
-    pub(crate) fn reserve(
-        &self,
-        tag: u64,
-        cost: u64,
-        patience: RangeInclusive<Ticks>,
-    ) -> Result<Reservation, Decision> {
-        let (mut turn, mut charge) = (Turn::default(), None);
-        let decision = self.engine().decide(tag, cost, None, |mut snapshot, rule| {
+    /// Charges for the earliest turn in `patience`, a span that counts from now. A window has no
+    /// turn to give but the present.
+    pub(super) fn reserve(&self, patience: RangeInclusive<Ticks>) -> Judged {
+        if !self.takes_turns() {
+            return self.charge();
+        }
+        let (Self { limiter, tag, cost }, mut charge) = (self, None);
+        let decision = limiter.engine().decide(*tag, *cost, None, |mut snapshot, rule| {
             // A turn is a promise, so it is worked out from a reading that cannot be early.
-            (snapshot.state.now, snapshot.timing) = (self.shared.timeline.now(), Timing::After);
-            let state = snapshot.state;
+            (snapshot.state.now, snapshot.timing) = (self.now(), Timing::After);
+            let (state, cost) = (snapshot.state, *cost);
             if cost > rule.limit() {
                 return with_meter!(rule, |meter| snapshot.deny(meter, cost));
             }
             let delay = own_turn(rule, state, cost).max(*patience.start());
-            let (meter, at) =
-                (rule.reversible().expect("a bucket is reversible"), state.now + delay);
+            let at = state.now + delay;
             // As of its turn: what arrives until then and overflows the bucket must not pay for it.
-            let next = meter.overdraw(State { now: at, ..state }, cost);
+            let next = rule.overdraw(State { now: at, ..state }, cost);
             if delay > *patience.end() || next > MAX_WORD {
                 let figures = with_meter!(rule, |meter| denial(meter, state, cost)).figures();
                 let retry_after = Some(time::duration(delay));
                 return snapshot.confirm(Decision::known(Figures { retry_after, ..figures }));
             }
-            let notes = self.table().notes(snapshot.slot);
+            let notes = limiter.table().notes(snapshot.slot);
             let latest = (delay > 0).then(|| notes.add_turn(at));
-            let Some((decision, made)) = self.commit_charge((snapshot, rule), (cost, at), next)
-            else {
+            let Some(judged) = self.commit(&snapshot, rule, next) else {
                 latest.inspect(|&latest| notes.remove_turn(latest));
                 return None;
             };
-            (turn, charge) = (Turn { at, delay, latest }, Some(made));
-            Some(decision.with_delay(0))
+            charge = judged.charge.map(|charge| charge.for_turn(at, latest.unwrap_or_default()));
+            Some(judged.decision.with_delay(0))
         });
-        if !decision.is_allowed() {
-            return Err(decision);
-        }
-        Ok(Reservation {
-            receipt: Some(Receipt::new(self, tag, cost, (decision, charge))),
-            turn: Some(turn),
-        })
+        Judged { decision, charge }
     }
 }
 
@@ -94,14 +75,9 @@ fn own_turn(rule: &Rule, state: State<'_>, cost: u64) -> Ticks {
 }
 
 impl Reservation {
-    /// A charge that is refunded unless its request goes ahead.
-    pub(super) fn due_now(receipt: Receipt) -> Self {
-        Self { receipt: Some(receipt), turn: None }
-    }
-
     /// How long after it was made its turn comes.
     pub fn delay(&self) -> Duration {
-        time::duration(self.delay_in_ticks())
+        time::duration(self.turn().map_or(0, |(_, charge)| charge.delay()))
     }
 
     /// Blocks the thread until its turn.
@@ -119,47 +95,24 @@ impl Reservation {
 
     /// Keeps the charge without waiting, for a caller that sleeps for [`delay`](Self::delay) in its
     /// own way, as on another async runtime.
-    pub fn keep(mut self) -> Receipt {
-        self.receipt.take().expect("only `keep` and `drop` take the receipt")
+    pub fn keep(self) -> Receipt {
+        Receipt(self.0.kept())
     }
 
-    pub(crate) fn delay_in_ticks(&self) -> Ticks {
-        self.turn.map_or(0, |turn| turn.delay)
-    }
-
-    /// Whether the charge would have been the same for a turn as late as `delay`.
-    pub(super) fn holds_for(&self, delay: Ticks) -> bool {
-        let Turn { at, delay: own, .. } = self.turn.unwrap_or_default();
-        let charge = self.receipt.as_ref().and_then(|receipt| receipt.charge);
-        delay <= own || charge.is_none_or(|charge| at + (delay - own) <= charge.found)
+    /// `None` if the turn was due when it was booked.
+    fn turn(&self) -> Option<(&Claim, &Charge)> {
+        let (claim, charge) = self.0.in_table()?;
+        Some((claim, charge.filter(|charge| charge.delay() > 0)?))
     }
 
     pub(super) fn block(&self) {
-        if let (Some(receipt), Some(turn)) = (&self.receipt, self.turn) {
-            receipt.limiter.shared.timeline.block_until(turn.at);
+        if let Some((claim, charge)) = self.turn() {
+            claim.timeline().block_until(charge.at);
         }
     }
 
     #[cfg(feature = "tokio")]
-    pub(super) fn sleep(&self) -> crate::clock::Sleep {
-        match (&self.receipt, self.turn) {
-            (Some(receipt), Some(turn)) => receipt.limiter.shared.timeline.sleep_until(turn.at),
-            _ => crate::clock::Sleep::Over,
-        }
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        let Some(turn) = self.turn else {
-            self.receipt.take().map(Receipt::refund);
-            return;
-        };
-        if let Some(receipt @ Receipt { limiter, tag, charge: Some(charge), .. }) = &self.receipt
-            && charge.seat == limiter.seat()
-        {
-            limiter.cancel(*tag, charge, receipt.cost());
-            turn.latest.inspect(|&turn| limiter.table().notes(charge.slot).remove_turn(turn));
-        }
+    pub(super) fn sleep(&self) -> Sleep {
+        self.turn().map_or(Sleep::Over, |(claim, charge)| claim.timeline().sleep_until(charge.at))
     }
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::booking::{book, can_book_ahead};
-use super::claim::{Claim, is_barred, refused_by, slowest};
+use super::estimate::{is_barred, refused_by, slowest, worst_of};
 use super::lines::Locked;
-use super::sleeper::{Answer, Sleeper};
+use super::sleeper::{Served, Sleeper, due};
 use super::turns::Turn;
-use crate::adjust::ranking::combined;
+use crate::request::{Claim, MAX_LIMITS, Ticket};
 use crate::time::{self, TICKS_PER_NANO, Ticks};
-use crate::{Decision, Outcome, Reservation};
+use crate::{Decision, Outcome};
 
 /// The shortest sleep that rests on a guess: 1 ms.
 pub(super) const RETRY: Ticks = 1_000_000 * TICKS_PER_NANO;
@@ -37,7 +37,7 @@ pub(super) struct Round {
 
 enum Step {
     Sleep(Ticks),
-    Answer(Answer),
+    Answer(Served),
     /// A manual clock moved, so the time of the turn just booked is not known.
     Again,
 }
@@ -125,12 +125,12 @@ fn step(lines: &mut Locked<'_>, sleeper: &Sleeper, nows: &[Ticks]) -> Step {
     if wait > 0 {
         return Step::Sleep(wait);
     }
-    let receipts = claims.iter().map(|claim| {
+    let tickets = claims.iter().map(|claim| {
         let turn = lines.get(claim).filter(|_| claim.cost > 0).and_then(|line| line.turns.pop());
-        turn.map_or_else(|| claim.charge(), |turn| Ok(turn.reservation.keep()))
-            .map(Reservation::due_now)
+        turn.map_or_else(|| Ticket::if_admitted(claim, claim.charge()), |turn| Ok(turn.ticket))
+            .map(due)
     });
-    Step::Answer(receipts.collect())
+    Step::Answer(tickets.collect())
 }
 
 fn has_turn(lines: &mut Locked<'_>, sleeper: &Sleeper, claim: &Claim) -> bool {
@@ -160,21 +160,18 @@ fn book_turn(
     // Peeking first keeps a sleeper's tries from counting towards a lockout.
     let peeked: Vec<Decision> = claims.iter().map(Claim::peek).collect();
     if peeked.iter().any(is_barred) {
-        return after(if let [only] = peeked[..] { only } else { combined(peeked.into_iter()) });
+        return after(worst_of(&peeked));
     }
     let (index, wait) = slowest(claims.iter().map(Claim::wait));
     if wait > patience || wait > 0 && !can_book_ahead(claims) {
         return after(refused_by(claims, index, claims[index].too_late(wait)));
     }
-    let mut booked: Vec<_> = claims.iter().map(|_| None).collect();
-    let delay = match book(claims, Ticks::MAX, &mut booked) {
-        Ok(delay) => delay,
+    let (delay, booked) = match book::<MAX_LIMITS>(claims, Ticks::MAX) {
+        Ok(booked) => booked,
         Err(denial) => return after(denial),
     };
-    let booked = booked.into_iter().flatten();
     if delay == 0 {
-        let charges = booked.map(Reservation::keep).map(Reservation::due_now);
-        return Some(Step::Answer(Ok(charges.collect())));
+        return Some(Step::Answer(Ok(booked.into_iter().map(due).collect())));
     }
     let later: Vec<Ticks> = claims.iter().map(Claim::now).collect();
     if (0..claims.len())
@@ -182,10 +179,10 @@ fn book_turn(
     {
         return Some(Step::Again);
     }
-    for ((claim, reservation), now) in claims.iter().zip(booked).zip(later) {
+    for ((claim, ticket), now) in claims.iter().zip(booked).zip(later) {
         if claim.cost > 0 {
             let (at, joint) = (now + delay, sleeper.joint_number());
-            let turn = Turn { reservation, at, cost: claim.cost, joint };
+            let turn = Turn { ticket, at, cost: claim.cost, joint };
             lines.open(claim).keep_turn(sleeper.number, turn);
         }
     }

@@ -5,18 +5,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
+
 use super::booking::book;
-use super::claim::{Claim, admit, refused_by, slowest};
+use super::estimate::{admit, refused_by, slowest};
 use super::lines::{Locked, with_line};
 use super::serve::{RETRY, Round, serve};
-use crate::adjust::joint::MAX_LIMITS;
+use crate::Decision;
 use crate::clock::Timeline;
 use crate::platform::sync::{Ordering, SerialNumbers};
+use crate::request::{Claim, OnDrop, Order, Ticket};
 use crate::time::{self, Ticks};
-use crate::{Decision, Receipt, Reservation};
 
-/// A charge for each claim, or the denial.
-pub(super) type Answer = Result<Vec<Reservation>, Decision>;
+/// A ticket for each claim, or the denial. The tickets are refunded if their request never learns of
+/// them.
+pub(super) type Served = Result<Vec<Ticket>, Decision>;
 
 /// What the lines know of a request. Its times are on the clock of its first claim.
 pub(super) struct Sleeper {
@@ -27,7 +30,7 @@ pub(super) struct Sleeper {
     /// Another like it will follow as soon as it is served.
     pub(super) is_pacer: bool,
     /// Set under the locks of its lines, as it leaves them.
-    answer: Mutex<Option<Answer>>,
+    answer: Mutex<Option<Served>>,
 }
 
 impl Sleeper {
@@ -40,7 +43,7 @@ impl Sleeper {
         (self.claims.len() > 1).then_some(self.number)
     }
 
-    pub(super) fn answer(&self) -> MutexGuard<'_, Option<Answer>> {
+    pub(super) fn answer(&self) -> MutexGuard<'_, Option<Served>> {
         self.answer.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -53,13 +56,42 @@ pub(crate) enum Stay {
     Pacing,
 }
 
-/// A request that has been answered or has its place. Dropping it costs the others nothing.
-pub(crate) enum Wait<const N: usize> {
-    Answered(Option<Result<[Reservation; N], Decision>>),
+/// How a request's claims were merged, so that each can get a ticket for its own cost in the end.
+#[derive(Debug)]
+pub(super) struct Merger<const MOST: usize> {
+    order: Order,
+    costs: ArrayVec<u64, MOST>,
+}
+
+impl<const MOST: usize> Merger<MOST> {
+    /// A budget that is named twice takes one place, since two places in one line never share a turn.
+    pub(super) fn merge(claims: &mut [Claim]) -> Self {
+        let (order, costs) = (Order::of(claims), claims.iter().map(|claim| claim.cost).collect());
+        order.merge(claims);
+        Self { order, costs }
+    }
+
+    /// Turns the tickets of the merged claims into those of a request that goes ahead.
+    pub(super) fn keep(&self, tickets: impl IntoIterator<Item = Ticket>) -> ArrayVec<Ticket, MOST> {
+        let mut tickets = ArrayVec::from_iter(tickets.into_iter().map(Ticket::kept));
+        Ticket::split(&mut tickets, &self.order, &self.costs);
+        tickets
+    }
+}
+
+/// A request of up to `MOST` claims that has been answered or has its place. Dropping it costs the
+/// others nothing.
+pub(crate) struct Wait<const MOST: usize> {
+    stage: Stage<MOST>,
+    merger: Merger<MOST>,
+}
+
+enum Stage<const MOST: usize> {
+    Answered(Option<Result<ArrayVec<Ticket, MOST>, Decision>>),
     InLine(InLine),
 }
 
-pub(crate) struct InLine {
+struct InLine {
     sleeper: Arc<Sleeper>,
     /// When it last meant to wake.
     alarm: Option<Ticks>,
@@ -67,9 +99,10 @@ pub(crate) struct InLine {
     timer: Option<crate::clock::Sleep>,
 }
 
-impl<const N: usize> Wait<N> {
-    /// The claims must be on different budgets, or cost nothing.
-    pub(super) fn begin(claims: [Claim; N], stay: Stay) -> Self {
+impl<const MOST: usize> Wait<MOST> {
+    pub(crate) fn begin(claims: impl IntoIterator<Item = Claim>, stay: Stay) -> Self {
+        let mut claims = ArrayVec::<_, MOST>::from_iter(claims);
+        let merger = Merger::merge(&mut claims);
         let mut is_first = true;
         for claim in claims.iter().filter(|claim| claim.cost > 0) {
             if let Some(front) = with_line(claim, |line| line.front().cloned()) {
@@ -77,57 +110,63 @@ impl<const N: usize> Wait<N> {
                 is_first &= with_line(claim, |_| ()).is_none();
             }
         }
-        if is_first && let Some(charges) = charge_at_once(&claims) {
-            return Self::Answered(Some(Ok(charges)));
+        if is_first && let Some(tickets) = charge_at_once(&claims) {
+            return Self { stage: Stage::Answered(Some(Ok(tickets))), merger };
         }
-        match join(&claims, stay) {
+        let stage = match join(&claims, stay) {
             Ok(sleeper) => {
                 serve(Arc::clone(&sleeper));
-                Self::InLine(InLine {
+                Stage::InLine(InLine {
                     sleeper,
                     alarm: None,
                     #[cfg(feature = "tokio")]
                     timer: None,
                 })
             }
-            Err(denial) => Self::Answered(Some(Err(denial))),
-        }
+            Err(denial) => Stage::Answered(Some(Err(denial))),
+        };
+        Self { stage, merger }
     }
 
-    pub(super) fn block(mut self) -> Result<[Receipt; N], Decision> {
-        if let Self::InLine(place) = &mut self {
-            let waker = Timeline::unparker();
-            loop {
-                match place.look(&waker) {
-                    Break(answer) => return keep(answer),
-                    Continue(alarm) => place.timeline().park_until(alarm, &waker),
-                }
+    /// Gives a ticket for each claim, or the denial.
+    pub(super) fn block(mut self) -> Result<ArrayVec<Ticket, MOST>, Decision> {
+        let place = match &mut self.stage {
+            Stage::Answered(answer) => return Ok(self.merger.keep(take_once(answer)?)),
+            Stage::InLine(place) => place,
+        };
+        let waker = Timeline::unparker();
+        loop {
+            match place.look(&waker) {
+                Break(served) => return Ok(self.merger.keep(served?)),
+                Continue(alarm) => place.timeline().park_until(alarm, &waker),
             }
         }
-        self.take_answer()
-    }
-
-    fn take_answer(&mut self) -> Result<[Receipt; N], Decision> {
-        let Self::Answered(answer) = self else { unreachable!("the request is in line") };
-        Ok(answer.take().expect("a wait is answered once")?.map(Reservation::keep))
     }
 }
 
+fn take_once<T>(answer: &mut Option<T>) -> T {
+    answer.take().expect("a wait is answered once")
+}
+
 #[cfg(feature = "tokio")]
-impl<const N: usize> Future for Wait<N> {
-    type Output = Result<[Receipt; N], Decision>;
+impl<const MOST: usize> Future for Wait<MOST> {
+    type Output = Result<ArrayVec<Ticket, MOST>, Decision>;
 
     fn poll(
-        mut self: std::pin::Pin<&mut Self>,
+        self: std::pin::Pin<&mut Self>,
         context: &mut std::task::Context<'_>,
     ) -> std::task::Poll<Self::Output> {
         use std::task::{Poll, ready};
 
-        let Self::InLine(place) = &mut *self else { return Poll::Ready(self.take_answer()) };
+        let Self { stage, merger } = self.get_mut();
+        let place = match stage {
+            Stage::Answered(answer) => return Poll::Ready(Ok(merger.keep(take_once(answer)?))),
+            Stage::InLine(place) => place,
+        };
         loop {
             let last_alarm = place.alarm;
             let alarm = match place.look(context.waker()) {
-                Break(answer) => return Poll::Ready(keep(answer)),
+                Break(served) => return Poll::Ready(Ok(merger.keep(served?))),
                 Continue(alarm) => alarm,
             };
             let timer = place.timer.take().filter(|_| last_alarm == Some(alarm));
@@ -138,74 +177,31 @@ impl<const N: usize> Future for Wait<N> {
     }
 }
 
-/// A wait for so many claims as are known only at run time. It gives a receipt for each, and more.
-#[allow(clippy::large_enum_variant, reason = "the usual wait should not allocate")]
-pub(crate) enum AnyWait {
-    One(Wait<1>),
-    Several(Box<Wait<MAX_LIMITS>>),
-}
-
-impl AnyWait {
-    /// A budget that is named twice is charged once.
-    pub(crate) fn begin(claims: &[Claim], stay: Stay) -> Self {
-        if let [only] = claims {
-            return Self::One(Wait::begin([only.clone()], stay));
-        }
-        let padded = std::array::from_fn(|index| match claims.get(index) {
-            Some(claim) if !claims[..index].iter().any(|it| it.has_budget_of(claim)) => {
-                claim.clone()
-            }
-            _ => Claim { cost: 0, ..claims[0].clone() },
-        });
-        Self::Several(Box::new(Wait::begin(padded, stay)))
-    }
-
-    pub(super) fn block(self) -> Result<(), Decision> {
-        match self {
-            Self::One(wait) => wait.block().map(drop),
-            Self::Several(wait) => wait.block().map(drop),
-        }
-    }
-}
-
-#[cfg(feature = "tokio")]
-impl Future for AnyWait {
-    type Output = Result<Vec<Receipt>, Decision>;
-
-    fn poll(
-        mut self: std::pin::Pin<&mut Self>,
-        context: &mut std::task::Context<'_>,
-    ) -> std::task::Poll<Self::Output> {
-        match &mut *self {
-            Self::One(wait) => std::pin::Pin::new(wait).poll(context).map_ok(Vec::from),
-            Self::Several(wait) => std::pin::Pin::new(wait).poll(context).map_ok(Vec::from),
-        }
-    }
-}
-
-fn keep<const N: usize>(answer: Answer) -> Result<[Receipt; N], Decision> {
-    let mut charges = answer?.into_iter();
-    Ok(std::array::from_fn(|_| charges.next().expect("each claim has a charge").keep()))
+/// The ticket of a turn that has come. If its request never learns of it, it is refunded.
+pub(super) fn due(ticket: Ticket) -> Ticket {
+    ticket.dropping_as(OnDrop::Settle(0))
 }
 
 /// Takes no lock and does not allocate.
-fn charge_at_once<const N: usize>(claims: &[Claim; N]) -> Option<[Reservation; N]> {
+fn charge_at_once<const MOST: usize>(claims: &[Claim]) -> Option<ArrayVec<Ticket, MOST>> {
     let is_ready = |claim: &Claim| {
         let peeked = claim.peek();
         claim.cost == 0 || peeked.is_allowed() && peeked.delay().is_zero()
     };
-    let mut booked = [const { None }; N];
-    (claims.iter().all(is_ready) && book(claims, Ticks::MAX, &mut booked).ok()? == 0)
-        .then(|| booked.map(|turn| Reservation::due_now(turn.expect("all were booked").keep())))
+    if !claims.iter().all(is_ready) {
+        return None;
+    }
+    let (delay, tickets) = book::<MOST>(claims, Ticks::MAX).ok()?;
+    (delay == 0).then(|| tickets.into_iter().map(due).collect())
 }
 
-fn join<const N: usize>(claims: &[Claim; N], stay: Stay) -> Result<Arc<Sleeper>, Decision> {
+fn join(claims: &[Claim], stay: Stay) -> Result<Arc<Sleeper>, Decision> {
     static NUMBERS: SerialNumbers = SerialNumbers::new(1);
     let mut lines = Locked::new(claims);
     let arrived = claims[0].now();
     let mut deadline = Ticks::MAX;
     if let Stay::UpTo(max_wait) = stay {
-        let waits = claims.each_ref().map(|claim| wait_of(&mut lines, claim, None));
+        let waits = claims.iter().map(|claim| wait_of(&mut lines, claim, None));
         admit(claims, waits, time::ticks(max_wait))?;
         // A turn that was in time must not be refused because a timer was late.
         deadline = (arrived + claims[0].timer_slack()).saturating_add(time::ticks(max_wait));
@@ -213,7 +209,7 @@ fn join<const N: usize>(claims: &[Claim; N], stay: Stay) -> Result<Arc<Sleeper>,
     let sleeper = Arc::new(Sleeper {
         // Relaxed: the locks order the numbers of any two sleepers that share a line.
         number: NUMBERS.fetch_add(1, Ordering::Relaxed),
-        claims: claims[..].into(),
+        claims: claims.into(),
         arrived,
         deadline,
         is_pacer: matches!(stay, Stay::Pacing),
@@ -236,7 +232,7 @@ impl InLine {
     }
 
     /// Serves the lines. Gives the answer, or the time to look again unless `waker` is woken.
-    fn look(&mut self, waker: &Waker) -> ControlFlow<Answer, Ticks> {
+    fn look(&mut self, waker: &Waker) -> ControlFlow<Served, Ticks> {
         let sleeper = &self.sleeper;
         if let Some(answer) = sleeper.answer().take() {
             return Break(answer);

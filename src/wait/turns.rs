@@ -5,13 +5,13 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use super::claim::Claim;
-use super::reservation::Reservation;
 use crate::Quota;
+use crate::request::{Claim, Ticket};
 use crate::time::{self, TICKS_PER_NANO, Ticks};
 
 pub(super) struct Turn {
-    pub(super) reservation: Reservation,
+    /// Dropping it cancels the turn.
+    pub(super) ticket: Ticket,
     pub(super) at: Ticks,
     pub(super) cost: u64,
     /// The number of the only sleeper that it suits, if it was booked along with other limits.
@@ -81,6 +81,6 @@ impl Drop for Turns {
 /// A range, since the peek reads the clock for itself and rounds to a nanosecond.
 fn full_at(budget: &Claim) -> RangeInclusive<Ticks> {
     let before = budget.now();
-    let left = time::ticks(budget.limiter.peek_tag(budget.tag, 0).reset_after());
+    let left = time::ticks(budget.costing(0).peek().reset_after());
     (before + left).saturating_sub(TICKS_PER_NANO)..=budget.now() + left
 }

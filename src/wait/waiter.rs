@@ -1,9 +1,13 @@
 //! The handle for waiting on one limiter.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::claim::Claim;
+use arrayvec::ArrayVec;
+
+use super::booking::book;
 use super::sleeper::{Stay, Wait};
+use crate::request::{Claim, Ticket};
 use crate::{Decision, Error, Key, Limiter, Receipt, Reservation, time};
 
 /// Waits for units of the limiter that it came from, first come, first served.
@@ -23,7 +27,7 @@ use crate::{Decision, Error, Key, Limiter, Receipt, Reservation, time};
 /// # Ok::<(), ratecell::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Waiter(pub(crate) Limiter);
+pub struct Waiter(pub(crate) Arc<Limiter>);
 
 impl Limiter {
     /// The handle for reserving, waiting and pacing.
@@ -32,7 +36,7 @@ impl Limiter {
     /// If the limiter is not [adjustable](crate::Builder::adjustable).
     pub fn waiter(&self) -> Result<Waiter, Error> {
         self.require_adjustable("a cancelled wait")?;
-        Ok(Waiter(self.clone()))
+        Ok(Waiter(Arc::new(self.clone())))
     }
 }
 
@@ -48,7 +52,8 @@ impl Waiter {
         cost: u64,
         max_wait: Duration,
     ) -> Result<Reservation, Decision> {
-        self.claim(key, cost).reserve(0..=time::ticks(max_wait))
+        let (_, mut tickets) = book::<1>(&[self.claim(key, cost)], time::ticks(max_wait))?;
+        Ok(Reservation(tickets.remove(0)))
     }
 
     /// Blocks the thread until `cost` units are the caller's.
@@ -57,7 +62,7 @@ impl Waiter {
     /// The denial, if the turn is further off than `max_wait` or waiting would not help. That is
     /// at once, unless the turn moves back during the wait, as under a lower quota.
     pub fn wait(&self, key: impl Key, cost: u64, max_wait: Duration) -> Result<Receipt, Decision> {
-        Wait::begin([self.claim(key, cost)], Stay::UpTo(max_wait)).block().map(|[receipt]| receipt)
+        Wait::begin([self.claim(key, cost)], Stay::UpTo(max_wait)).block().map(only_receipt)
     }
 
     /// Waits on tokio's timer until `cost` units are the caller's. It takes its place in line when
@@ -73,10 +78,14 @@ impl Waiter {
         max_wait: Duration,
     ) -> Result<Receipt, Decision> {
         let wait = Wait::begin([self.claim(key, cost)], Stay::UpTo(max_wait));
-        wait.await.map(|[receipt]| receipt)
+        wait.await.map(only_receipt)
     }
 
-    pub(crate) fn claim(&self, key: impl Key, cost: u64) -> Claim {
-        Claim::new(&self.0, &key, cost)
+    pub(super) fn claim(&self, key: impl Key, cost: u64) -> Claim {
+        Claim::new(Arc::clone(&self.0), &key, cost)
     }
+}
+
+pub(super) fn only_receipt(mut tickets: ArrayVec<Ticket, 1>) -> Receipt {
+    Receipt(tickets.remove(0))
 }

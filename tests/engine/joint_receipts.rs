@@ -38,22 +38,39 @@ fn one_receipt_settles_a_user_and_their_company() {
 }
 
 #[test]
-fn a_charge_to_a_log_stands() {
-    let log = Rig::adjustable(SlidingWindowLog, "5/min");
+fn a_log_takes_a_higher_cost_and_gives_nothing_back() {
+    let log = Rig::adjustable(SlidingWindowLog, "20/min");
     let limits = Limits::new([log.clone(), log.beside(Gcra, "100/min")]).unwrap();
     let charge = || limits.charge([(&"a", 1), (&"a", 10)]).unwrap();
     assert_eq!(charge().refund(), [0, 10]);
-    assert_eq!(charge().settle([3, 20]), [Charged(0), Charged(10)]);
-    let waited = log.waiter().unwrap().wait("a", 1, secs(0)).unwrap();
-    assert_eq!(waited.settle(2), Charged(0));
-    assert_eq!(log.peek("a").remaining(), 2);
+    assert_eq!(charge().settle([3, 20]), [Charged(2), Charged(10)]);
+    let waited = log.waiter().unwrap().wait("a", 2, secs(0)).unwrap();
+    assert_eq!(waited.settle(8), Charged(6));
+    assert_eq!(log.peek("a").remaining(), 20 - 1 - 3 - 8);
+}
+
+#[test]
+fn a_log_that_is_settled_past_its_limit_waits_as_if_it_had_kept_every_unit() {
+    for (true_cost, wait_for_one, wait_for_all) in
+        [(8, 50, 60), (10, 60, 60), (11, 60, 60), (u64::MAX, 60, 60)]
+    {
+        let log = Rig::adjustable(SlidingWindowLog, "10/min");
+        assert!(log.check_n("a", 4).is_allowed());
+        log.at(secs(10));
+        let receipt = log.waiter().unwrap().wait("a", 1, secs(0)).unwrap();
+        assert_eq!(receipt.settle(true_cost), Charged(true_cost - 1));
+        let waits = [1, 10].map(|cost| log.peek_n("a", cost).retry_after());
+        assert_eq!(waits, [wait_for_one, wait_for_all].map(|wait| Some(secs(wait))), "{true_cost}");
+        log.at(secs(70));
+        assert_eq!(log.flood("a", 11), 10);
+    }
 }
 
 #[test]
 fn a_joint_wait_gives_one_receipt_too() {
     let rig = Rig::adjustable(Gcra, "10/min");
     let waiter = Limits::new([rig.clone(), rig.beside(Gcra, "100/min")]).unwrap().waiter().unwrap();
-    let receipt = JointReceipt::from(waiter.wait([(&"a", 1), (&"a", 50)], secs(0)).unwrap());
+    let receipt: JointReceipt<2> = waiter.wait([(&"a", 1), (&"a", 50)], secs(0)).unwrap();
     assert_eq!(receipt.settle([1, 20]), [Refunded(0), Refunded(30)]);
 }
 

@@ -93,6 +93,6 @@ fn limits_that_could_not_be_undone_are_refused() {
     let plain = || Rig::new(Gcra, "1/s").limiter;
     assert_refused(Limits::new([plain(), plain()]), &["adjustable"]);
     let log = || Rig::adjustable(SlidingWindowLog, "1/s").limiter;
-    assert_refused(Limits::new([log(), log()]), &["log"]);
+    assert_refused(Limits::new([log(), log()]), &["two sliding-window-log"]);
     assert!(Limits::new([]).is_err());
 }

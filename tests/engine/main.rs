@@ -17,6 +17,7 @@ mod limits;
 mod lockout;
 mod model;
 mod odds;
+mod one_path;
 mod permits;
 mod properties;
 mod quotas;

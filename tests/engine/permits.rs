@@ -137,7 +137,7 @@ fn a_joint_wait_holds_its_permits() {
     let permits = rig("2 in flight");
     let limits = Limits::new([permits.clone(), permits.clone(), permits.beside(Gcra, "9/s")]);
     let [first, second, _] =
-        limits.unwrap().waiter().unwrap().wait([(&"a", 1); 3], secs(0)).unwrap();
+        limits.unwrap().waiter().unwrap().wait([(&"a", 1); 3], secs(0)).unwrap().into_receipts();
     assert_eq!(free(&permits, "a"), 0);
     drop(first);
     assert_eq!(free(&permits, "a"), 1);

@@ -89,7 +89,7 @@ fn cancelling_gives_every_limit_its_place_back() {
 fn each_receipt_settles_its_own_limit() {
     let requests = Rig::adjustable(Gcra, "60/min");
     let (waiter, tokens) = joined(&requests, Gcra, "10,000/min");
-    let [request, estimate] = reserve(&waiter, [1, 4_000]).wait();
+    let [request, estimate] = reserve(&waiter, [1, 4_000]).wait().into_receipts();
     assert_eq!((request.cost(), estimate.settle(1_000)), (1, Settlement::Refunded(3_000)));
     assert_eq!((requests.peek("a").remaining(), tokens.peek("a").remaining()), (59, 9_000));
 }
@@ -105,7 +105,7 @@ fn one_budget_named_twice_waits_for_the_sum() {
         for _cancelled in 0..2 {
             assert_eq!(reserve(&waiter, [1, 2]).delay(), secs(wait), "{kind}");
         }
-        assert_eq!(reserve(&waiter, [1, 2]).keep().map(|receipt| receipt.refund()), [1, 2]);
+        assert_eq!(reserve(&waiter, [1, 2]).keep().refund(), [1, 2]);
         assert_eq!(rig.peek("a").reset_after(), secs(5), "{kind}");
     }
 }
@@ -114,7 +114,10 @@ fn one_budget_named_twice_waits_for_the_sum() {
 fn with_a_window_among_the_limits_only_the_present_is_reserved() {
     let rig = Rig::adjustable(Gcra, "5/s");
     let (waiter, _) = joined(&rig, FixedWindow, "1/s");
-    assert_eq!(reserve(&waiter, [1, 1]).keep().map(|receipt| receipt.cost()), [1, 1]);
+    assert_eq!(
+        reserve(&waiter, [1, 1]).keep().into_receipts().map(|receipt| receipt.cost()),
+        [1, 1]
+    );
     let refused = waiter.reserve([(&"a", 1), (&"a", 1)], Duration::MAX).unwrap_err();
     assert_eq!((refused.refused_by(), refused.retry_after()), (Some(1), Some(secs(1))));
     assert_eq!(rig.peek("a").remaining(), 4);

@@ -277,7 +277,7 @@ fn more_balances_than_are_kept_as_text_each_get_their_own_fields() {
 }
 
 #[test]
-fn a_kept_balance_is_not_sent_for_another_wait() {
+fn each_response_has_the_wait_of_its_own_moment() {
     let (limiter, clock) = limiter("1/2h");
     assert!(limiter.check("a").is_allowed());
     for wait in (1..=7_200).rev() {
@@ -289,7 +289,7 @@ fn a_kept_balance_is_not_sent_for_another_wait() {
 }
 
 #[test]
-fn the_default_fields_take_at_most_two_allocations_more_than_a_single_header() {
+fn each_of_the_five_default_fields_takes_one_allocation() {
     let allocations = |fields, has_own_header| {
         let layer = layer("100/min").fields(fields).peer_address(|_| Some([10, 0, 0, 1].into()));
         let mut service = layer.build().unwrap().layer(tower::service_fn(move |_| {
@@ -303,11 +303,10 @@ fn the_default_fields_take_at_most_two_allocations_more_than_a_single_header() {
         allocation_counter::measure(|| (0..50).for_each(|_| send())).count_total
     };
     for has_own_header in [false, true] {
-        // The first time, the text of values that recur is kept.
+        // A thread's first response makes the buffer in which lists are written.
         allocations(Fields::default(), has_own_header);
         let more =
             allocations(Fields::default(), has_own_header) - allocations(Fields::none(), true);
-        // Each list takes one if another test has the slot where it would be kept.
-        assert!(more <= 100, "{more}");
+        assert_eq!(more, 50 * 5);
     }
 }

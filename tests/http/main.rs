@@ -11,6 +11,5 @@ mod keys;
 mod outcomes;
 mod policies;
 mod refusals;
-mod released;
 mod support;
 mod waiting;

@@ -83,11 +83,11 @@ async fn a_paced_client_sends_in_order_and_no_faster_than_the_quota() {
 }
 
 #[tokio::test]
-async fn a_client_paced_by_a_global_limiter_shares_its_one_budget_whatever_the_keys() {
+async fn a_client_paced_by_a_global_limiter_shares_its_one_budget() {
     let (clock, sent) = (ManualClock::new(), Sent::default());
     let builder = Limiter::builder("1/s".parse().unwrap(), 1).clock(clock.clone());
     let limiter = builder.build_global().unwrap();
-    let layer = PaceLayer::global(&limiter, 9 * SECOND).key_by(|request: &&str| request.len());
+    let layer = PaceLayer::global(&limiter, 9 * SECOND);
     let mut client = layer.layer(client(&sent));
 
     assert!(limiter.check().is_allowed());

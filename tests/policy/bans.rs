@@ -123,3 +123,44 @@ fn a_ban_keeps_its_end_under_other_terms() {
     policy.reload(config(&BANS.replace("10min", "1s").replace("= 3", "= 5000000"))).unwrap();
     assert_eq!(policy.check(from("ada")).retry_after(), Some(Duration::from_secs(595)));
 }
+
+/// A request charges its tier, and then loses its rule's log to a rival in another tier. Meanwhile a
+/// third is denied by the charge that is about to be undone.
+#[test]
+fn a_denial_by_a_charge_that_is_undone_counts_towards_no_ban() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    use std::sync::{Arc, OnceLock};
+
+    use ratecell::policy::{Limit, Policy, PolicyConfig, Request, Rule, Tier};
+    use ratecell::{Algorithm, Clock, Quota};
+
+    let ada = || Request::new(Client::name("ada"));
+    let (slot, is_busy) = (Arc::new(OnceLock::<Policy>::new()), AtomicBool::new(false));
+    let during = Arc::clone(&slot);
+    let clock = Clock::from_fn(move || {
+        if let Some(policy) = during.get()
+            && !is_busy.swap(true, SeqCst)
+        {
+            if policy.peek(ada()).is_allowed() {
+                is_busy.store(false, SeqCst);
+            } else {
+                assert!(policy.check(ada().tier("other").route("GET", "/once")).is_allowed());
+                let denied = policy.check(ada());
+                assert_eq!((denied.status(), denied.began_ban()), (Status::Limited, false));
+            }
+        }
+        std::time::Duration::from_secs(1_800_000_000)
+    });
+    let (hourly, day) = (|| Limit::new(Quota::per_hour(1)), Quota::per_day(1).period());
+    let config = PolicyConfig::new()
+        .tier(Tier::new("free").limit(hourly()))
+        .tier(Tier::new("other").limit(hourly()))
+        .default_tier("free")
+        .rule(Rule::new("/once").limit(hourly().algorithm(Algorithm::SlidingWindowLog)))
+        .ban(1, day, day);
+    let built = Policy::builder(config).clock(clock).build().unwrap();
+    let policy = slot.get_or_init(|| built);
+    assert_eq!(policy.check(ada().route("GET", "/once")).status(), Status::Limited);
+    assert_eq!(policy.check(ada()).status(), Status::Allowed);
+    assert!(policy.check(ada()).began_ban(), "a true denial still counts");
+}

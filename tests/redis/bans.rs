@@ -65,7 +65,7 @@ async fn an_operators_ban_and_unban_reach_every_instance_and_a_ban_charges_nothi
     for _ in 0..5 {
         assert_eq!(status(&second).await, Status::Banned);
     }
-    first.unban(alice());
+    first.unban(alice()).await.unwrap();
     assert_eq!([status(&first).await, status(&second).await], [Status::Allowed; 2]);
     assert_eq!([status(&second).await, status(&second).await], [Status::Limited; 2]);
     assert_eq!(second.redis().round_trips() - before, 8);

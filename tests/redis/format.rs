@@ -1,8 +1,7 @@
-//! The stored format, which releases that run side by side must agree on.
+//! The stored format, which every later release must still read.
 //!
 //! fixtures/format-1.txt has a line for each limit below: its key in Redis and its value in hex.
 //! Never change it. A new format gets a new file, and this one must still be read.
-//! fixtures/first-release.lua is the script of the release that wrote it, byte for byte.
 
 use ratecell::Algorithm::{self, *};
 use ratecell::Outcome;
@@ -41,82 +40,6 @@ fn fixture() -> impl Iterator<Item = (&'static str, Vec<u8>)> {
     })
 }
 
-const TAKE: u8 = 1;
-const REFUND: u8 = 3;
-const RESET: u8 = 4;
-
-/// Sends one call as the first release does, for the limit that stored `sample`. Returns its result,
-/// which is -1 for a denial and -2 for a value that it cannot read.
-fn old_release(rig: &Rig, key: &str, sample: &[u8], operation: u8, cost: u64) -> f64 {
-    let now = rig.clock.now().as_micros() as u64;
-    let number = |number: u64| (number as f64).to_le_bytes();
-    let argument = number(if operation == REFUND { now } else { 0 });
-    let (head, tag) = ([1, operation, 1], &sample[..28]);
-    let request = [&number(now)[..], &head, tag, &number(cost), &argument, &number(0)].concat();
-    let script = redis::Script::new(include_str!("fixtures/first-release.lua"));
-    let reply: Vec<u8> =
-        script.key(key).arg(&request[..]).arg(now).invoke(&mut rig.server.admin()).unwrap();
-    f64::from_le_bytes(reply[16..24].try_into().unwrap())
-}
-
-#[tokio::test]
-async fn the_fixture_is_what_the_old_release_writes_for_every_algorithm() {
-    needs_redis!();
-    let rig = Rig::new().await;
-    for (key, value) in fixture() {
-        for (time, cost) in [(secs(50), 4), (millis(65_500), 3)] {
-            rig.at(time);
-            assert!(old_release(&rig, key, &value, TAKE, cost) > 0.0);
-        }
-        assert_eq!(rig.server.query::<Vec<u8>>(&format!("GET {key}")), value, "{key}");
-    }
-    let covered = limiters(&rig).map(|(limiter, _)| limiter.algorithm());
-    assert!(Algorithm::ALL.iter().all(|algorithm| covered.contains(algorithm)));
-}
-
-#[tokio::test]
-async fn the_old_release_and_this_one_share_a_budget_in_any_order() {
-    needs_redis!();
-    let (rig, mut random) = (Rig::new().await, fastrand::Rng::with_seed(1));
-    for ((limiter, _), (key, sample)) in limiters(&rig).into_iter().zip(fixture()) {
-        let mut seen = std::collections::HashSet::new();
-        for step in 0..120 {
-            rig.clock.advance(millis(random.u64(..9_000)));
-            let (cost, way) = (random.u64(1..4), random.u8(..3));
-            let passes = match (way, limiter.ledger()) {
-                (0, _) => old_release(&rig, key, &sample, TAKE, cost) > 0.0,
-                (1, Ok(ledger)) => ledger.charge("alice", cost).await.is_ok(),
-                _ => limiter.check_n("alice", cost).await.is_allowed(),
-            };
-            let twin = limiter.check_n("only this release", cost).await;
-            let left = limiter.peek("alice").await.remaining();
-            assert_eq!((passes, left), (twin.is_allowed(), twin.remaining()), "{key}, step {step}");
-            seen.insert((way, passes));
-        }
-        assert_eq!(seen.len(), 6, "{key}");
-    }
-    assert_eq!(rig.redis.degraded_decisions(), 0);
-}
-
-#[tokio::test]
-async fn whatever_the_old_release_writes_voids_this_ones_receipts() {
-    needs_redis!();
-    let rig = Rig::new().await;
-    for ((limiter, _), (key, sample)) in limiters(&rig).into_iter().zip(fixture()) {
-        let Ok(ledger) = limiter.ledger() else { continue };
-        for (operation, used) in [(TAKE, 4 + 1 + 2), (REFUND, 4 - 1 + 2), (RESET, 2)] {
-            limiter.reset("alice").await.unwrap();
-            let receipt = ledger.charge("alice", 4).await.unwrap();
-            assert!(old_release(&rig, key, &sample, operation, 1) >= 0.0);
-            let fresh = ledger.charge("alice", 2).await.unwrap();
-            assert_eq!(receipt.refund().await.unwrap(), 0, "{key}");
-            let decision = limiter.peek("alice").await;
-            assert_eq!(decision.limit() - decision.remaining(), used, "{key}");
-            assert_eq!(fresh.refund().await.unwrap(), 2, "{key}");
-        }
-    }
-}
-
 #[tokio::test]
 async fn format_1_is_still_read() {
     needs_redis!();
@@ -126,6 +49,8 @@ async fn format_1_is_still_read() {
     for (limiter, left) in limiters(&rig) {
         assert_eq!(flood(&limiter, "alice", 30).await, left, "{limiter:?}");
     }
+    let covered = limiters(&rig).map(|(limiter, _)| limiter.algorithm());
+    assert!(Algorithm::ALL.iter().all(|algorithm| covered.contains(algorithm)));
 }
 
 #[tokio::test]

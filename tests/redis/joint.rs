@@ -5,6 +5,8 @@ use ratecell::Algorithm::{self, Gcra, LeakyBucket};
 use ratecell::Outcome;
 use ratecell::redis::{Leases, Redis, RedisLimits};
 
+use ratecell::Settlement;
+
 use crate::support::*;
 
 #[tokio::test]
@@ -80,9 +82,12 @@ async fn racing_users_share_their_organisations_limit_exactly() {
 /// Twenty users come from one address, and then one user from twenty.
 pub async fn each_key_has_one_budget_whatever_it_is_joined_with(redis: &Redis) {
     for &algorithm in Algorithm::ALL {
-        let [addresses, users] = [("address", "3/h"), ("user", "5/h")].map(|(name, text)| {
+        // A request has at most one log.
+        let other = if algorithm == Algorithm::SlidingWindowLog { Gcra } else { algorithm };
+        let limits = [("address", "3/h", algorithm), ("user", "5/h", other)];
+        let [addresses, users] = limits.map(|(name, text, own)| {
             let builder = redis.limiter(&format!("{name} {algorithm}"), quota(text));
-            builder.algorithm(algorithm).local_capacity(1).build().unwrap()
+            builder.algorithm(own).local_capacity(1).build().unwrap()
         });
         let limits = RedisLimits::new([addresses.clone(), users.clone()]).unwrap();
         let mut refusals = Vec::new();
@@ -109,27 +114,41 @@ async fn an_address_has_one_budget_for_all_its_users() {
 }
 
 #[tokio::test]
-#[allow(deprecated)]
-async fn check_each_still_charges_within_its_scope() {
-    needs_redis!();
-    let rig = Rig::new().await;
-    let users = rig.named("user", "10/min");
-    let limits = RedisLimits::new([users.clone()]).unwrap();
-    assert!(limits.check_each("acme", [(&"ann", 4)]).await.is_allowed());
-    assert_eq!(users.scoped("acme").peek("ann").await.remaining(), 6);
-}
-
-#[tokio::test]
 async fn one_budget_named_twice_is_charged_twice_or_not_at_all() {
     needs_redis!();
     let rig = Rig::new().await;
-    for &algorithm in Algorithm::ALL {
+    for &algorithm in Algorithm::ALL.iter().filter(|it| **it != Algorithm::SlidingWindowLog) {
         let limiter = rig.limiter(algorithm, "5/min");
         let limits = RedisLimits::new([limiter.clone(), limiter.clone()]).unwrap();
         assert_eq!(limits.check_n("a", 2).await.remaining(), 1);
         assert!(!limits.check("a").await.is_allowed());
         assert_eq!(limiter.peek("a").await.remaining(), 1, "{algorithm}");
     }
+}
+
+#[tokio::test]
+async fn each_name_of_one_budget_gets_a_receipt_for_its_own_cost() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let limiter = rig.limiter(Gcra, "10/min");
+    let limits = RedisLimits::new([limiter.clone(), limiter.clone()]).unwrap();
+    let charge = async || limits.charge([(&"a", 2), (&"a", 3)]).await.unwrap();
+    assert_eq!(charge().await.refund().await.unwrap(), [2, 3]);
+    let settled = charge().await.settle([1, 4]).await.unwrap();
+    assert_eq!(settled, [Settlement::Refunded(1), Settlement::Charged(1)]);
+    assert_eq!(limiter.peek("a").await.remaining(), 5);
+}
+
+#[tokio::test]
+async fn a_log_takes_a_higher_cost_and_gives_nothing_back() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let log = rig.limiter(Algorithm::SlidingWindowLog, "10/min");
+    let limits = RedisLimits::new([log.clone()]).unwrap();
+    let charge = async |cost| limits.charge([(&"a", cost)]).await.unwrap();
+    assert_eq!(charge(2).await.settle([8]).await.unwrap(), [Settlement::Charged(6)]);
+    assert_eq!(charge(1).await.refund().await.unwrap(), [0]);
+    assert_eq!(log.peek("a").await.remaining(), 1);
 }
 
 #[tokio::test]
@@ -140,6 +159,9 @@ async fn limits_that_cannot_go_together_are_refused() {
     assert_refused(RedisLimits::new([]), "1 to 8");
     assert_refused(RedisLimits::new([(); 9].map(|()| one())), "1 to 8");
     assert_refused(RedisLimits::new([one(), rig.named("one", "6/s")]), "name");
+    let log = |name| rig.redis.limiter(name, quota("5/s")).algorithm(Algorithm::SlidingWindowLog);
+    let logs = [log("first"), log("second")].map(|log| log.build().unwrap());
+    assert_refused(RedisLimits::new(logs), "two sliding-window-log");
     assert_refused(RedisLimits::new([one().scoped("acme")]), "scope");
     let leased = rig.builder(Gcra, "5/s").leases(Leases::new()).build().unwrap();
     assert_refused(RedisLimits::new([one(), leased]), "leases");

@@ -19,7 +19,8 @@ async fn works(url: &str) -> Redis {
         let limiter = builder.local_capacity(1).build().unwrap();
         let decisions = join_all((0..40).map(|call| limiter.check(call % 4))).await;
         assert_eq!(decisions.iter().filter(|decision| decision.is_allowed()).count(), 28);
-        let both = RedisLimits::new([limiter.clone(), limiter.clone()]).unwrap();
+        let other = redis.limiter(&format!("beside {algorithm}"), quota("7/day")).local_capacity(1);
+        let both = RedisLimits::new([limiter.clone(), other.build().unwrap()]).unwrap();
         assert_eq!(both.check_keys([(&"a", 3), (&"b", 1)]).await.remaining(), 4);
         assert_eq!(flood(&limiter, "a", 9).await, 4);
     }

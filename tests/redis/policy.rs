@@ -114,7 +114,7 @@ async fn an_outage_bans_nobody() {
         policy.check(Request::new(Client::name(name))).await.status()
     };
     assert_eq!((passes(&policy, 9).await, status(&policy, "alice").await), (2, Status::Banned));
-    policy.unban(Client::name("alice"));
+    policy.unban(Client::name("alice")).await.unwrap();
     rig.server.kill();
     assert_eq!((passes(&policy, 9).await, status(&policy, "alice").await), (1, Status::Limited));
     let closed = rig.redis.policy("api", strict()).on_outage(Outage::Deny).build().unwrap();

@@ -72,13 +72,13 @@ impl Meter for Batches {
     fn carry_over(&self, old: &Self, state: State<'_>) -> u64 {
         self.bucket.carry_over(&old.bucket, self.at_refill(state))
     }
-}
 
-impl Reversible for Batches {
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
         self.bucket.overdraw(self.at_refill(state), cost)
     }
+}
 
+impl Reversible for Batches {
     fn refund(&self, state: State<'_>, request: &RefundRequest) -> (u64, u64) {
         let [at, latest_turn] =
             [request.at, request.latest_turn].map(|now| self.at_refill(State { now, ..state }).now);

@@ -77,13 +77,13 @@ impl Meter for Bucket {
     fn delay(&self, state: State<'_>) -> Ticks {
         if self.is_leaky { state.word.saturating_sub(state.now) } else { 0 }
     }
-}
 
-impl Reversible for Bucket {
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
         self.rate.overdraw(state.word, state.now, cost)
     }
+}
 
+impl Reversible for Bucket {
     /// Gives back only what time cannot have paid off, since others may have spent that again.
     fn refund(&self, state: State<'_>, request: &RefundRequest) -> (u64, u64) {
         // A reservation has been promised all refill up to its turn.

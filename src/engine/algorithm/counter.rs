@@ -106,15 +106,15 @@ impl Meter for Counter {
         let filling = room.div_ceil(left.min(width).into());
         self.pack(Tally { previous: filling.min(tally.previous.into()) as u64, current, ..tally })
     }
-}
 
-impl Reversible for Counter {
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
         let (tally, _) = self.present(state);
         let current = tally.current.saturating_add(cost).min(low_bits(self.count_bits));
         self.pack(Tally { current, ..tally })
     }
+}
 
+impl Reversible for Counter {
     fn refund(&self, state: State<'_>, request: &RefundRequest) -> (u64, u64) {
         let (tally, _) = self.present(state);
         match request.units.min(refundable(tally.current, self.count_bits)) {

@@ -133,14 +133,14 @@ impl Meter for Fixed {
         let number = if self.windows == old.windows { number } else { self.windows.number_at(now) };
         self.pack(Tally { number, used: used.min(self.limit) })
     }
-}
 
-impl Reversible for Fixed {
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
         let (Tally { number, used }, _) = self.present(state);
         self.pack(Tally { number, used: used.saturating_add(cost).min(low_bits(self.count_bits)) })
     }
+}
 
+impl Reversible for Fixed {
     fn refund(&self, state: State<'_>, request: &RefundRequest) -> (u64, u64) {
         let (Tally { number, used }, _) = self.present(state);
         let charged_in = match self.periods {

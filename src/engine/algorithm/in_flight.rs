@@ -110,13 +110,13 @@ impl Meter for InFlight {
     fn keeps_whole_debt(&self, _: &Self, _: State<'_>) -> bool {
         true
     }
-}
 
-impl Reversible for InFlight {
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
         self.0.overdraw(state, cost)
     }
+}
 
+impl Reversible for InFlight {
     fn refund(&self, state: State<'_>, request: &RefundRequest) -> (u64, u64) {
         let without = |tally| self.without(tally, request.word_after, request.units);
         // The word stays in its own window, so that it only falls.

@@ -10,8 +10,11 @@
 //! which is during their writer's call, and writes them before any charge of its own.
 //!
 //! The word's upper bits hold the time of the last charge, rounded down to a *grain* no longer than
-//! the period. The position cannot go round within one grain, so no word recurs. What room is left
-//! holds a *hint* of the units in use, which only says where to start reading the ring.
+//! the period. Checks cannot take the position round within one grain, so no word recurs. What room is
+//! left holds a *hint* of the units in use, which only says where to start reading the ring.
+//!
+//! Forced charges can take the position round, and so bring back the word that a stalled check expects.
+//! That check had room before them, and they need none, so it counts as having come first.
 
 use core::hint::select_unpredictable;
 
@@ -120,6 +123,14 @@ impl Log {
         }
     }
 
+    /// The word that puts `cost` unwritten units after `head`, which leaves `used` in use.
+    #[inline(always)]
+    fn word_after(&self, head: Head, now: Ticks, cost: u64, used: u64) -> u64 {
+        let position = head.position + cost;
+        let position = position.min(position.wrapping_sub(self.length));
+        self.pack(Head { time: now.max(head.time), hint: used, position, unwritten: cost })
+    }
+
     /// How many units still count, and when the oldest of those expires.
     #[inline(always)]
     fn in_use(&self, head: Head, state: State<'_>) -> (u64, Ticks) {
@@ -205,10 +216,7 @@ impl Meter for Log {
         }
         // The ring is written in order, so its next cache line is the one that has gone cold.
         state.ring.prefetch((head.position + ENTRIES_IN_A_LINE) as usize);
-        let position = head.position + cost;
-        let position = position.min(position.wrapping_sub(self.length));
-        let time = state.now.max(head.time);
-        let word = self.pack(Head { time, hint: used + cost, position, unwritten: cost });
+        let word = self.word_after(head, state.now, cost, used + cost);
         let newest = self.expiry_of_next(head, state);
         let known = Known {
             limit: self.limit,
@@ -219,6 +227,12 @@ impl Meter for Log {
             reset_after: newest - state.now,
         };
         Some((word, Balance::Known(known)))
+    }
+
+    /// The new units take the places of the oldest. Those expire first, so no decision misses them.
+    fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
+        let (head, cost) = (self.unpack(state.word), cost.min(self.limit));
+        self.word_after(head, state.now, cost, (self.in_use(head, state).0 + cost).min(self.limit))
     }
 
     #[inline(always)]

@@ -21,11 +21,11 @@ pub(crate) type Terms = [u64; 7];
 /// An algorithm with its quota.
 pub(crate) trait Meter: Sized {
     const HAS_RING: bool = false;
-    /// Whether its usual path is compiled into every caller of a check.
+    /// Whether its first attempt is compiled into every caller of a check.
     const IS_INLINED: bool = !Self::HAS_RING;
 
-    /// Whether a number above `MAX_WORD` is neither charged nor denied for certain, which spares the
-    /// usual path a test.
+    /// Whether a number above `MAX_WORD` is neither charged nor denied for certain, which spares a
+    /// check's first attempt one test.
     const REFUSES_NON_WORDS: bool = false;
 
     fn limit(&self) -> u64;
@@ -49,6 +49,9 @@ pub(crate) trait Meter: Sized {
 
     /// `None` if the key cannot pay `cost`, which is from 1 to the limit.
     fn charge(&self, state: State<'_>, cost: u64) -> Option<Charged>;
+
+    /// The next word, whatever the key can pay. A bucket's may be too large to store.
+    fn overdraw(&self, state: State<'_>, cost: u64) -> u64;
 
     /// `lacking` is the cost that was denied, or zero.
     fn balance(&self, state: State<'_>, lacking: u64) -> Balance;
@@ -94,11 +97,8 @@ pub(crate) trait Meter: Sized {
     }
 }
 
-/// An algorithm whose charges can be forced and given back.
+/// An algorithm whose charges can be given back.
 pub(crate) trait Reversible {
-    /// The next word, whatever the key can pay. A bucket's may be too large to store.
-    fn overdraw(&self, state: State<'_>, cost: u64) -> u64;
-
     /// The next word, and how many units it gives back.
     fn refund(&self, state: State<'_>, request: &RefundRequest) -> (u64, u64);
 }

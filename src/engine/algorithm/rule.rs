@@ -76,7 +76,12 @@ impl Rule {
         with_meter!(self, |meter| meter.ring_words())
     }
 
-    /// `None` for the log, whose entries cannot be taken back or exceed its ring.
+    /// The next word, whatever the key can pay.
+    pub(crate) fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
+        with_meter!(self, |meter| meter.overdraw(state, cost))
+    }
+
+    /// `None` for the log, whose entries cannot be taken back.
     pub(crate) fn reversible(&self) -> Option<&dyn Reversible> {
         match self {
             Self::Bucket(meter) => Some(meter),

@@ -215,9 +215,7 @@ impl Meter for SubBuckets {
             state.ring.raise(last.number as usize & (self.ring_words() - 1), state.word);
         }
     }
-}
 
-impl Reversible for SubBuckets {
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {
         let tally = self.present(state);
         self.pack(Tally {
@@ -225,7 +223,9 @@ impl Reversible for SubBuckets {
             ..tally
         })
     }
+}
 
+impl Reversible for SubBuckets {
     fn refund(&self, state: State<'_>, request: &RefundRequest) -> (u64, u64) {
         let tally = self.present(state);
         match request.units.min(refundable(tally.used, self.count_bits)) {

@@ -121,6 +121,22 @@ impl<'a> Table<'a> {
         line.has_tag(lane, tag).then_some(found)
     }
 
+    /// As [`likely_at_home`](Self::likely_at_home), but it also finds a key that lives elsewhere.
+    #[inline(always)]
+    pub(crate) fn likely_live(&self, tag: u64) -> Option<Found<'a>> {
+        if let Some(found) = self.likely_at_home(tag) {
+            return Some(found);
+        }
+        hint::unlikely();
+        let Found { slot, cell, seen } = self.find_away(tag)?;
+        Some(Found { slot, cell, seen })
+    }
+
+    #[inline(never)]
+    fn find_away(&self, tag: u64) -> Option<Found<'a>> {
+        self.look_up(&self.window(tag), tag)
+    }
+
     /// The key's live slot.
     pub(crate) fn find(&self, tag: u64) -> Option<Found<'a>> {
         let (home, line) = self.home(tag);
@@ -215,6 +231,7 @@ impl<'a> Table<'a> {
     }
 
     /// Only in an adjustable table.
+    #[inline(always)]
     pub(crate) fn notes(&self, Slot(index): Slot) -> &'a Notes {
         &self.notes[index]
     }

@@ -1,4 +1,4 @@
-//! What a slot remembers for the sake of refunds. `adjust/refund.rs` has the protocol.
+//! What a slot remembers for the sake of refunds. `request/refund.rs` has the protocol.
 //!
 //! Every access is Relaxed: a write comes before its thread's CAS of the slot's cell and a read
 //! after its load of that cell, so the cell orders them.

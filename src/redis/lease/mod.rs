@@ -14,7 +14,8 @@ use super::keys::Digest;
 use super::limit::Limit;
 use super::slots::Slots;
 use super::wire::Operation;
-use crate::{Algorithm, Decision, Error, Key};
+use crate::setup::Capability;
+use crate::{Decision, Error, Key};
 
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(1);
 const SHORTEST_LIFETIME: Duration = Duration::from_millis(1);
@@ -92,11 +93,12 @@ pub(super) struct LeasedKeys {
 impl LeasedKeys {
     pub fn new(settings: Leases, limit: &Limit, capacity: usize) -> Result<Self, Error> {
         let Leases { max_units, lifetime } = settings;
-        if limit.rule.settings.algorithm == Algorithm::LeakyBucket {
-            return Err(Error::new(
-                "a leaky bucket cannot space out leased units; use gcra, or no leases",
-            ));
-        }
+        limit
+            .rule
+            .settings
+            .algorithm
+            .require(Capability::Stock)
+            .map_err(|it| it.within("leases"))?;
         if max_units == Some(0) {
             return Err(Error::new("the leases' max_units is 0; it must be at least 1"));
         }

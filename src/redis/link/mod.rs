@@ -162,20 +162,29 @@ impl Link {
         self.deadline.max(SHORTEST_PATIENCE)
     }
 
-    /// Runs `calls` in the background. Their first is in line when this returns, and so ahead of the
-    /// caller's next. `None` if they have ended already.
-    #[cfg(feature = "policy")]
-    pub fn start(
+    /// Runs `calls` in the background, whether or not the result is awaited. The first of them is in
+    /// line when this returns, and so ahead of the caller's next.
+    pub fn start<T: Send + Sync + 'static>(
         &self,
-        calls: impl Future<Output: Send> + Send + 'static,
-    ) -> Option<tokio::task::JoinHandle<()>> {
-        use std::task::{Context, Waker};
+        calls: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> impl Future<Output = Result<T, Error>> + Send + Sync + 'static {
+        use std::task::{Context, Poll, Waker};
 
-        let mut calls = Box::pin(async move { _ = calls.await });
+        let mut calls = Box::pin(calls);
         let is_outside = Handle::try_current().is_err_and(|error| error.is_missing_context());
         let _inside = is_outside.then(|| self.runtime.enter());
-        let first = calls.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-        first.is_pending().then(|| self.runtime.spawn(calls))
+        let started = match calls.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(result) => Ok(result),
+            Poll::Pending => Err(self.runtime.spawn(calls)),
+        };
+        async move {
+            match started {
+                Ok(result) => result,
+                Err(task) => task.await.unwrap_or_else(|_| {
+                    Err(Error::of(ErrorKind::Redis, "the connection's runtime has shut down"))
+                }),
+            }
+        }
     }
 
     /// Whether it is known that one call cannot reach keys of different slots.

@@ -1,81 +1,93 @@
-//! A policy's check, with its limits and its bans in Redis.
+//! A policy's check, with its limits and its bans in Redis. Only the middle step is its own.
 //!
-//! The client's ban is one more key of the all-or-nothing group, so it costs no round trip of its
-//! own. A denial takes a second one, to count towards a ban. What Redis says of a ban is kept in the
+//! The client's ban is one more key of the all-or-none group, so it costs no round trip of its own.
+//! A denial takes a second one, to count towards a ban. What Redis says of a ban is kept in the
 //! policy's own table, which decides while Redis does not.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::RedisPolicy;
-use super::store::{limit_of, locate};
-use crate::policy::ban::Bans;
-use crate::policy::bill::{Confirmation, Settle};
-use crate::policy::charge::Billing;
-use crate::policy::judge::Pending;
-use crate::policy::{Bill, Client, Request, Verdict};
-use crate::redis::RedisReceipt;
+use super::store::{RedisStore, Stored};
+use crate::policy::judge::{Billing, Findings, Source};
+use crate::policy::state::{Bans, Version};
+use crate::policy::{Bill, Client, Request, Status, Verdict};
+use crate::redis::charge::{Inquiry, RedisClaim, inquire};
 use crate::redis::keys::Digest;
-use crate::redis::ledger::Payee;
-use crate::redis::parts::{Part, check_parts};
 use crate::redis::wire::Operation;
+use crate::request::Ticket;
 use crate::time::{self, Ticks};
+use crate::{Decision, Outcome};
 
 /// A policy that caches denials believes a ban for this long before it asks again.
 const BAN_BELIEVED_FOR: Duration = Duration::from_secs(1);
 
 impl RedisPolicy {
+    /// Selects the request's limits, charges them and concludes.
     pub(crate) async fn judge(&self, request: Request<'_>, billing: Billing) -> (Verdict, Bill) {
-        let (client, mut pending) = (request.client, self.policy.begin());
-        pending.select_limits(&request);
+        let (version, client, mut findings) =
+            (self.running.current(), request.client, Findings::new());
+        let policy = &version.compiled;
+        findings.select(policy, &request);
         let operation =
-            if pending.needs_bill(billing) { Operation::Charge } else { Operation::CHECK };
-        let receipts = self.ask(&mut pending, client, operation).await;
+            if findings.needs_bill(policy, billing) { Operation::Charge } else { Operation::CHECK };
+        let tickets = self.ask(&version, &mut findings, client, operation).await;
+        findings.conclude(policy);
+
         let mut bill = Bill::default();
-        if pending.0.is_allowed() {
-            let items = receipts.into_iter().map(|(index, receipt)| pending.item(index, receipt));
-            bill = Bill::of(items.collect());
-        } else if let Some(bans) = pending.bans_to_strike().cloned()
-            && let Some(ban) = strike(&bans, client).await
+        if findings.status == Status::Allowed {
+            bill = findings.bill(policy, tickets);
+        } else if let Some((bans, stored)) = version.both_bans()
+            && bans.layout.is_automatic
+            && findings.is_over_a_quota()
+            && let Some(ban) = strike(stored, client).await
         {
-            pending.note_ban(client, ban);
+            bans.set(client, ban.0);
+            for applied in findings.applied.iter().filter(|applied| applied.enforced) {
+                let wait = applied.decision.and_then(|decision| decision.retry_after());
+                wait.inspect(|&wait| {
+                    note_wait(bans, client, &policy.layout.limits[applied.limit].name, wait)
+                });
+            }
+            findings.note_ban(ban);
         }
-        pending.report(client);
-        (pending.0, bill)
+        findings.report(policy, &client);
+        (Verdict { policy: Source::Owned(Arc::clone(policy)), findings, permits: None }, bill)
     }
 
-    /// Leaves the verdict in `pending`. If it admits, each receipt comes with its limit's index.
+    /// Leaves each limit's decision in `findings`. Each ticket comes with its limit's index there.
     pub(super) async fn ask(
         &self,
-        pending: &mut Pending,
+        version: &Version<RedisStore>,
+        findings: &mut Findings,
         client: Client<'_>,
         operation: Operation,
-    ) -> Vec<(usize, RedisReceipt)> {
-        let bans = pending.bans().map(|bans| &**bans);
-        let mut ban = bans.and_then(|bans| bans.time_left(client));
-        let is_believed = |bans: &Bans| {
-            let may_believe = self.caches_denials && operation != Operation::Peek;
-            may_believe && !bans.is_due_for_news(client, BAN_BELIEVED_FOR)
-        };
-        // Enforced limits are charged all or nothing, and each of the others on its own.
-        let mut charges = Vec::from_iter(pending.handles(true));
-        let enforced = charges.len();
-        charges.extend(pending.handles(false));
-        let mut answers = Vec::new();
-        let is_known = charges.is_empty() || ban.is_some() && bans.is_some_and(is_believed);
-        if !is_known {
-            let digest = Digest::of(client);
-            let part = |limit, operation, cost| Part::new(limit, digest, digest, operation, cost);
-            let ban_part =
-                bans.map(|bans| part(limit_of(bans.handle.as_ref()), Operation::Peek, 1));
-            let limits =
-                charges.iter().map(|&(_, it, cost)| part(limit_of(Some(it)), operation, cost));
-            let mut parts: Vec<_> = ban_part.into_iter().chain(limits).collect();
-            let first_limit = parts.len() - charges.len();
-            let together = if operation == Operation::Peek { 0 } else { first_limit + enforced };
-            check_parts(&mut parts, together).await;
+    ) -> Vec<(usize, Ticket)> {
+        let bans = version.both_bans().filter(|_| findings.meets_bans());
+        let mut ban = bans.and_then(|(bans, _)| bans.time_left(client));
+        let may_believe = self.caches_denials && operation != Operation::Peek && ban.is_some();
+        let is_believed =
+            may_believe && bans.is_some_and(|(bans, _)| !is_due_for_news(bans, client));
+        let mut tickets = Vec::new();
+        if !(findings.applied.is_empty() || is_believed) {
+            // The ban and the enforced limits go all or none, and each of the others on its own.
+            let (enforced, digest) = (findings.indices(true), Digest::of(client));
+            let indices = Vec::from_iter(enforced.iter().copied().chain(findings.indices(false)));
+            let inquiry = |limit, operation, cost| {
+                Inquiry::new(RedisClaim::on_redis(limit, digest, digest, cost), operation)
+            };
+            let mut inquiries =
+                Vec::from_iter(bans.map(|(_, it)| inquiry(&it.0, Operation::Peek, 1)));
+            let first_limit = inquiries.len();
+            let applied = indices.iter().map(|&index| &findings.applied[index]);
+            inquiries
+                .extend(applied.map(|it| inquiry(&version.limits[it.limit].0, operation, it.cost)));
+            let together =
+                if operation == Operation::Peek { 0 } else { first_limit + enforced.len() };
+            inquire(&mut inquiries, together).await;
 
-            if let (Some(bans), Some(news)) =
-                (bans, parts[0].decision.filter(|it| !it.is_degraded()))
+            if let (Some((bans, _)), Some(news)) =
+                (bans, inquiries[0].decision.filter(|it| !it.is_degraded()))
             {
                 let left = news.retry_after().map(time::ticks);
                 if left.is_some() || ban.is_some() {
@@ -83,38 +95,53 @@ impl RedisPolicy {
                 }
                 ban = left;
             }
-            let answer = |(index, part): (usize, Part<'_>)| (index, part.decision, part.receipt());
-            let indices = charges.iter().map(|&(index, ..)| index);
-            answers.extend(indices.zip(parts.drain(first_limit..)).map(answer));
+            for (index, inquiry) in indices.into_iter().zip(inquiries.drain(first_limit..)) {
+                findings.applied[index].decision = inquiry.decision;
+                tickets.extend(inquiry.into_ticket().map(|ticket| (index, ticket)));
+            }
         }
-        answers.iter().for_each(|(index, decision, _)| pending.record(*index, *decision));
-        if let Some(left) = ban {
-            pending.refuse_as_banned(client, left);
+        if let (Some(left), Some((bans, _))) = (ban, bans) {
+            findings.refuse_as_banned(left, |applied| {
+                applied.decision.filter(|it| !it.is_degraded()).unwrap_or_else(|| {
+                    let limit = &version.compiled.layout.limits[applied.limit];
+                    let wait = bans.time_left((client, &limit.name)).unwrap_or(0);
+                    Decision::barred(
+                        Outcome::Limited,
+                        limit.table.settings.quota.burst_size(),
+                        wait,
+                    )
+                })
+            });
         }
-        pending.bind();
-        answers.into_iter().filter_map(|(index, _, receipt)| Some((index, receipt?))).collect()
+        tickets
+    }
+}
+
+impl Version<RedisStore> {
+    /// What was last heard of the bans, and the bans in Redis.
+    pub(super) fn both_bans(&self) -> Option<(&Bans, &Stored)> {
+        Some((self.bans.get()?, self.stored_bans.as_ref()?))
     }
 }
 
 /// Counts a denial. If the client is then banned, says for how long and whether this began it.
-async fn strike(bans: &Bans, client: Client<'_>) -> Option<(Ticks, bool)> {
-    let (limit, key) = locate(bans.handle.as_ref(), client);
-    let report = limit.ask(&key, Operation::Force, 1).await.ok()?;
-    let left = Some(time::ticks(report.figures(&limit.rule).reset_after)).filter(|&it| it > 0)?;
-    bans.set(client, left);
+async fn strike(bans: &Stored, client: Client<'_>) -> Option<(Ticks, bool)> {
+    let report = bans.0.ask(&bans.key_of(client), Operation::Force, 1).await.ok()?;
+    let left = Some(time::ticks(report.figures(&bans.0.rule).reset_after)).filter(|&it| it > 0)?;
     Some((left, report.moved > 0))
 }
 
-impl Settle for RedisReceipt {
-    fn settle(self: Box<Self>, true_cost: u64) -> Option<Confirmation> {
-        match self.payee {
-            Payee::Redis(ref limit, _) => {
-                // A failure is in `Redis::last_error`.
-                let task = limit.redis.link.clone().start(Self::settle(*self, true_cost))?;
-                Some(Box::pin(async move { _ = task.await }))
-            }
-            Payee::Local(receipt) => Settle::settle(receipt, true_cost),
-            Payee::Nobody => None,
-        }
-    }
+/// A banned client's requests may not reach Redis, so the wait that it last gave for each limit is
+/// kept beside the ban.
+fn note_wait(bans: &Bans, client: Client<'_>, limit: &str, wait: Duration) {
+    let (lockouts, tag) = bans.locate((client, limit));
+    lockouts.lock(tag, time::ticks(wait));
+}
+
+/// True about once in each [`BAN_BELIEVED_FOR`], and always if there is no room to tell.
+fn is_due_for_news(bans: &Bans, client: Client<'_>) -> bool {
+    // It is noted as the wait of a limit without a name, which no real one is.
+    let is_due = bans.time_left((client, "")).is_none();
+    note_wait(bans, client, "", BAN_BELIEVED_FOR);
+    is_due
 }

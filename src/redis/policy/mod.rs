@@ -5,12 +5,14 @@ mod operator;
 mod store;
 
 use std::fmt;
+use std::sync::Arc;
 
 use self::store::RedisStore;
 use super::keys::Prefix;
 use super::{Outage, Redis};
 use crate::Error;
-use crate::policy::charge::Billing;
+use crate::policy::judge::Billing;
+use crate::policy::running::Running;
 use crate::policy::{Bill, Mode, Policy, PolicyBuilder, PolicyConfig, Request, Verdict};
 
 impl Redis {
@@ -53,7 +55,7 @@ impl From<PolicyConfig> for PolicyBuilder {
 /// ```
 #[derive(Clone, Debug)]
 pub struct RedisPolicy {
-    pub(crate) policy: Policy,
+    pub(crate) running: Arc<Running<RedisStore>>,
     redis: Redis,
     caches_denials: bool,
 }
@@ -74,7 +76,7 @@ impl RedisPolicy {
     /// A limit that keeps its name keeps each client's used units, up to its new burst. The call
     /// may scan local tables, so keep it off an async runtime's worker threads.
     pub fn reload(&self, config: PolicyConfig) -> Result<(), Error> {
-        self.policy.reload(config)
+        self.running.reload(config)
     }
 
     /// Reloads from the file at `path` whenever it changes, as [`Policy::watch`] does.
@@ -85,17 +87,17 @@ impl RedisPolicy {
         interval: std::time::Duration,
         report: impl FnMut(Result<(), Error>) + Send + 'static,
     ) -> Result<crate::policy::Watcher, Error> {
-        self.policy.watch(path, interval, report)
+        self.running.watch(path.into(), interval, report)
     }
 
     /// Switches a limit in this process, as [`Policy::set_mode`] does.
     pub fn set_mode(&self, limit: &str, mode: Mode) -> Result<(), Error> {
-        self.policy.set_mode(limit, mode)
+        self.running.set_mode(limit, mode)
     }
 
     /// The present mode of the limit of this full name.
     pub fn mode(&self, limit: &str) -> Option<Mode> {
-        self.policy.mode(limit)
+        self.running.mode(limit)
     }
 
     /// The connection.
@@ -141,8 +143,8 @@ impl RedisPolicyBuilder {
         let Self { redis, name, policy, outage, caches_denials, keeps_bans } = self;
         let prefix = Prefix::new(&name)?;
         let store = RedisStore { redis: redis.clone(), prefix, outage, caches_denials };
-        let policy = policy.clock(redis.clock.clone()).build_on(store, keeps_bans)?;
-        Ok(RedisPolicy { policy, redis, caches_denials })
+        let running = policy.clock(redis.clock.clone()).start_on(store, keeps_bans)?;
+        Ok(RedisPolicy { running, redis, caches_denials })
     }
 }
 

@@ -2,12 +2,13 @@
 //!
 //! After an error, a call has taken effect once or not at all, and is safe to repeat.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
 use super::RedisPolicy;
-use super::store::locate;
+use crate::policy::judge::{Findings, Source};
 use crate::policy::{Client, Request, Verdict};
 use crate::redis::wire::Operation;
 use crate::{Error, time};
@@ -15,62 +16,49 @@ use crate::{Error, time};
 impl RedisPolicy {
     /// As [`Policy::peek`](crate::policy::Policy::peek).
     pub async fn peek<'a>(&self, request: impl Into<Request<'a>>) -> Verdict {
-        let (request, mut pending) = (request.into(), self.policy.begin());
-        pending.select_limits(&request);
-        self.ask(&mut pending, request.client, Operation::Peek).await;
-        pending.0
+        let (request, version, mut findings) =
+            (request.into(), self.running.current(), Findings::new());
+        findings.select(&version.compiled, &request);
+        self.ask(&version, &mut findings, request.client, Operation::Peek).await;
+        findings.conclude(&version.compiled);
+        Verdict { policy: Source::Owned(Arc::clone(&version.compiled)), findings, permits: None }
     }
 
     /// As [`Policy::reset`](crate::policy::Policy::reset). Fails if Redis did not confirm all of it.
     pub async fn reset(&self, client: Client<'_>) -> Result<(), Error> {
-        let states = self.policy.states_of(client);
-        let resets = states.iter().map(async |state| {
-            let (limit, key) = locate(state.handle(), client);
-            limit.reset(&key).await
-        });
+        let version = self.running.current();
+        let keys =
+            Vec::from_iter(version.limits_met_by(client).map(|it| (&it.0, it.key_of(client))));
+        let resets = Vec::from_iter(keys.iter().map(|(limit, key)| limit.reset(key)));
         join_all(resets).await.into_iter().collect::<Result<(), _>>()?;
-        match self.policy.bans() {
-            Some(_) => self.ban(client, Duration::ZERO).await,
-            None => Ok(()),
-        }
+        self.unban(client).await
     }
 
-    /// As [`Policy::ban`](crate::policy::Policy::ban). A duration of zero ends a ban.
+    /// As [`Policy::ban`](crate::policy::Policy::ban).
     ///
     /// # Errors
     /// If Redis did not confirm it, or the policy has neither a `ban` nor
     /// [`manual_bans`](super::RedisPolicyBuilder::manual_bans).
     pub async fn ban(&self, client: Client<'_>, duration: Duration) -> Result<(), Error> {
-        self.start_ban(client, duration)?.await
-    }
-
-    /// Ends a client's ban and forgets its denials. Its debts stay.
-    ///
-    /// This sends the call and does not wait for it. To hear whether Redis took it,
-    /// [`ban`](Self::ban) the client for no time.
-    pub fn unban(&self, client: Client<'_>) {
-        if let Ok(call) = self.start_ban(client, Duration::ZERO) {
-            self.redis.link.start(call);
-        }
-    }
-
-    fn start_ban(
-        &self,
-        client: Client<'_>,
-        duration: Duration,
-    ) -> Result<impl Future<Output = Result<(), Error>> + Send + use<>, Error> {
-        let bans = self.policy.bans().ok_or_else(|| {
+        let version = self.running.current();
+        let (bans, stored) = version.both_bans().ok_or_else(|| {
             Error::new(
                 "no instance looks for bans, which costs each request a key; give the policy a \
                  `ban`, or build it with `.manual_bans()`",
             )
         })?;
         bans.set(client, time::ticks(duration));
-        let (limit, key) = locate(bans.handle.as_ref(), client);
-        let limit = limit.clone();
         let operation =
             if duration.is_zero() { Operation::Reset } else { Operation::pause(duration) };
-        Ok(async move { limit.amend(&key, operation, 0).await })
+        stored.0.amend(&stored.key_of(client), operation, 0).await
+    }
+
+    /// As [`Policy::unban`](crate::policy::Policy::unban). Fails if Redis did not confirm it.
+    pub async fn unban(&self, client: Client<'_>) -> Result<(), Error> {
+        if self.running.current().both_bans().is_none() {
+            return Ok(());
+        }
+        self.ban(client, Duration::ZERO).await
     }
 
     /// As [`Policy::pause`](crate::policy::Policy::pause). It also fails if Redis did not confirm it.
@@ -79,19 +67,17 @@ impl RedisPolicy {
         request: impl Into<Request<'a>>,
         duration: Duration,
     ) -> Result<(), Error> {
-        let request = request.into();
-        let state = self.policy.state_to_pause(&request)?;
-        let (limit, key) = locate(state.handle(), request.client);
-        limit.pause(&key, duration).await
+        let (request, version) = (request.into(), self.running.current());
+        let limit = version.limit_to_pause(&request)?;
+        limit.0.pause(&limit.key_of(request.client), duration).await
     }
 
     /// As [`Policy::carry_usage`](crate::policy::Policy::carry_usage). It also fails if Redis did not
     /// confirm all of it.
     pub async fn carry_usage(&self, client: Client<'_>, from: &str, to: &str) -> Result<(), Error> {
-        for pair in self.policy.counterparts(client, from, to)? {
-            let [(old, old_key), (new, key)] =
-                pair.each_ref().map(|state| locate(state.handle(), client));
-            new.carry_usage(&key, old, &old_key).await?;
+        let version = self.running.current();
+        for [old, new] in version.counterparts(client, from, to)? {
+            new.0.carry_usage(&new.key_of(client), &old.0, &old.key_of(client)).await?;
         }
         Ok(())
     }

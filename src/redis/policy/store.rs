@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::policy::Client;
-use crate::policy::layout::BanLayout;
-use crate::policy::store::{Handle, Store, TableSettings};
+use crate::policy::compiled::layout::{BanLayout, Layout, LimitLayout, TableSettings};
+use crate::policy::state::{Environment, Handover, LocalTable, Store};
 use crate::redis::denials::Denials;
 use crate::redis::keys::{Digest, Prefix};
 use crate::redis::limit::Limit;
@@ -13,37 +13,35 @@ use crate::redis::rule::ScriptRule;
 use crate::redis::{Outage, Redis};
 use crate::{Builder, Error};
 
-pub(super) struct RedisStore {
-    pub redis: Redis,
-    pub prefix: Prefix,
-    pub outage: Outage,
-    pub caches_denials: bool,
+pub(crate) struct RedisStore {
+    pub(super) redis: Redis,
+    pub(super) prefix: Prefix,
+    pub(super) outage: Outage,
+    pub(super) caches_denials: bool,
 }
 
-/// What the store prepared for a limit, or for the bans.
-pub(super) fn limit_of(handle: Option<&Handle>) -> &Arc<Limit> {
-    handle.and_then(|it| it.downcast_ref()).expect("a policy's handles all come from its own store")
-}
-
-/// The same, and the client's key in it.
-pub(super) fn locate<'a>(
-    handle: Option<&'a Handle>,
-    client: Client<'_>,
-) -> (&'a Arc<Limit>, String) {
-    let limit = limit_of(handle);
-    (limit, limit.prefix.key(None, Digest::of(client)))
-}
+/// A limit in Redis, or the bans there.
+pub(crate) struct Stored(pub(super) Arc<Limit>);
 
 impl Store for RedisStore {
-    fn prepare(
+    type Limit = Stored;
+    type Bans = Stored;
+
+    fn limit(
         &self,
-        name: &str,
-        table: &TableSettings,
-        previous: Option<&Handle>,
-    ) -> Result<Handle, Error> {
+        LimitLayout { name, table, .. }: &LimitLayout,
+        previous: Option<(&LimitLayout, &Stored)>,
+        _: &Environment,
+        _: &mut Handover,
+    ) -> Result<Stored, Error> {
+        if let Some((_, same)) =
+            previous.filter(|(old, _)| old.name == *name && old.table == *table)
+        {
+            return Ok(Stored(Arc::clone(&same.0)));
+        }
         let TableSettings { settings, capacity, when_full } = *table;
         let rule = ScriptRule::new(settings)?;
-        let old = previous.and_then(|previous| limit_of(Some(previous)).fallback.limiter());
+        let old = previous.and_then(|(_, old)| old.0.fallback.limiter());
         let fallback = Fallback::new(self.outage, settings, capacity, |local| {
             let local = local.clock(self.redis.clock.clone()).when_full(when_full);
             old.into_iter().fold(local, Builder::succeeding)
@@ -52,7 +50,7 @@ impl Store for RedisStore {
             // So that a reload refills nobody during an outage either.
             new.inherit_debts(old);
         }
-        Ok(Arc::new(Arc::new(Limit {
+        Ok(Stored(Arc::new(Limit {
             redis: self.redis.clone(),
             // The keys follow the name alone, since a process that has just started knows no other.
             prefix: self.prefix.limit(name),
@@ -63,8 +61,8 @@ impl Store for RedisStore {
         })))
     }
 
-    fn prepare_bans(&self, terms: &BanLayout) -> Handle {
-        Arc::new(Arc::new(Limit {
+    fn bans(&self, terms: &BanLayout) -> Stored {
+        Stored(Arc::new(Limit {
             redis: self.redis.clone(),
             prefix: self.prefix.bans(),
             rule: ScriptRule::for_bans(terms.denials, terms.within, terms.duration),
@@ -73,5 +71,26 @@ impl Store for RedisStore {
             denials: None,
             built_at: 0,
         }))
+    }
+
+    fn table(_: &Stored) -> Option<&LocalTable> {
+        None
+    }
+
+    fn accept(&self, layout: &Layout) -> Result<(), Error> {
+        if layout.keeps_usage {
+            return Err(Error::new(
+                "keep_usage needs local tables, since instances on Redis reload at different \
+                 times; call carry_usage for a client that moves",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Stored {
+    /// The name of the client's key.
+    pub(super) fn key_of(&self, client: Client<'_>) -> String {
+        self.0.prefix.key(None, Digest::of(client))
     }
 }

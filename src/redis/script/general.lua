@@ -21,7 +21,7 @@ local function general(keys, now, grace)
 
   -- A key that has given a receipt keeps a book after its state: a random id, the number of quota
   -- changes, the units refunded, and the fastest rate. A receipt is good only while its book lasts,
-  -- so whatever drops the book voids it: a reset, a capped debt, a write by a release without books.
+  -- so whatever drops the book voids it: a reset, a pause or a capped debt.
   local book
   -- Whether every key of the group in hand is stored already, and whether any has been written.
   local all_exist, has_written

@@ -200,7 +200,9 @@ impl World {
         }
         let receipts = match held {
             Held::Single(place) => vec![if waits { place.wait() } else { place.keep() }],
-            Held::Joint(place) => if waits { place.wait() } else { place.keep() }.into(),
+            Held::Joint(place) => {
+                if waits { place.wait() } else { place.keep() }.into_receipts().into()
+            }
         };
         for (receipt, (request, _, charge)) in receipts.into_iter().zip(requests) {
             assert_eq!(receipt.cost(), request.cost);

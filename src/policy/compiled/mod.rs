@@ -1,0 +1,163 @@
+//! What is compiled from a policy: its checked [`Layout`], and the indices that a request looks
+//! itself up in. It holds no debts.
+
+mod describe;
+pub(crate) mod fnv;
+pub(crate) mod layout;
+mod path;
+mod pattern;
+mod routing;
+mod sizing;
+mod switch;
+mod validate;
+mod warnings;
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use self::layout::{Access, Layout, LimitLayout, Subject};
+use self::routing::{Readings, RuleIndex};
+use self::switch::ModeSwitch;
+use super::config::network::{self, NetworkMap};
+use crate::observe::{Counter, Observer};
+use crate::setup::Capability;
+use crate::{Clock, Limiter};
+
+/// Requests only look names up, so they cannot flood it.
+type NameMap = HashMap<Box<[u8]>, usize, ahash::RandomState>;
+
+/// One version of a policy. Only its mode switches ever change.
+pub(crate) struct Compiled {
+    pub(crate) layout: Layout,
+    /// In step with the layout's limits.
+    pub(crate) modes: Vec<ModeSwitch>,
+    /// Whether any limit is a leaky bucket.
+    pub(crate) has_delays: bool,
+    /// Whether any limit [needs a bill](LimitLayout::needs_bill).
+    pub(crate) has_bills: bool,
+    /// Whether any limit is on requests in flight.
+    pub(crate) has_permits: bool,
+    pub(crate) counts_outcomes: bool,
+    #[cfg_attr(not(feature = "http"), allow(dead_code))]
+    pub(crate) clock: Clock,
+    pub(crate) counters: Option<Counters>,
+    pub(crate) lists: NetworkMap<Access>,
+    rule_index: RuleIndex,
+    tier_by_name: NameMap,
+    tier_by_client: NameMap,
+    tier_by_network: NetworkMap<usize>,
+}
+
+/// An observer, with its counters in step with the layout's limits, tiers and rules.
+pub(crate) struct Counters {
+    pub(crate) observer: Observer,
+    pub(crate) limits: Vec<Counter>,
+    pub(crate) tiers: Vec<Counter>,
+    pub(crate) rules: Vec<Counter>,
+}
+
+impl Counters {
+    /// `tables` has each limit's table, if that is in this process.
+    pub(crate) fn new<'a>(
+        observer: &Observer,
+        layout: &Layout,
+        tables: impl Iterator<Item = Option<&'a Limiter>>,
+    ) -> Self {
+        let of_limit = |(limit, table): (&LimitLayout, Option<&Limiter>)| match table {
+            // Clients' own limits share a name, so none of their tables stands for it.
+            Some(table) if limit.owner.is_none() => observer.limit(&limit.name, table),
+            _ => observer.limit_without_table(&limit.name),
+        };
+        Self {
+            observer: observer.clone(),
+            limits: layout.limits.iter().zip(tables).map(of_limit).collect(),
+            tiers: layout.tiers.iter().map(|tier| observer.tier(&tier.name)).collect(),
+            rules: layout.rules.iter().map(|rule| observer.route(&rule.name)).collect(),
+        }
+    }
+}
+
+impl Compiled {
+    pub(crate) fn new(layout: Layout, clock: Clock, counters: Option<Counters>) -> Self {
+        let mut tier_by_name = NameMap::with_hasher(ahash::RandomState::new());
+        let mut tier_by_client = tier_by_name.clone();
+        let mut networks = Vec::new();
+        for (index, tier) in layout.tiers[..layout.named_tiers].iter().enumerate() {
+            tier_by_name.insert(tier.name.as_bytes().into(), index);
+        }
+        for (subject, tier) in &layout.clients {
+            match subject {
+                Subject::Name(name) => _ = tier_by_client.insert(name.as_bytes().into(), *tier),
+                Subject::Network(network) => networks.push((*network, *tier)),
+            }
+        }
+        let any_can = |capability| layout.limits.iter().any(|limit| limit.can(capability));
+        Self {
+            modes: layout.limits.iter().map(|limit| ModeSwitch::new(limit.mode)).collect(),
+            has_delays: any_can(Capability::Delays),
+            has_permits: any_can(Capability::Permits),
+            has_bills: layout.limits.iter().any(LimitLayout::needs_bill),
+            counts_outcomes: layout.limits.iter().any(|limit| limit.outcomes.is_some()),
+            clock,
+            counters,
+            rule_index: RuleIndex::new(&layout.rules),
+            lists: NetworkMap::new(layout.lists.clone()),
+            tier_by_name,
+            tier_by_client,
+            tier_by_network: NetworkMap::new(networks),
+            layout,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn access(&self, address: IpAddr) -> Option<Access> {
+        if self.lists.is_empty() {
+            return None;
+        }
+        let carried = network::carried(address);
+        if carried != address && self.lists.get(carried) == Some(&Access::Deny) {
+            return Some(Access::Deny);
+        }
+        self.lists.get(address).copied()
+    }
+
+    /// The tier that the policy lists this client's name in.
+    #[inline]
+    pub(crate) fn tier_of_name(&self, client: &[u8]) -> Option<usize> {
+        self.tier_by_client.get(client).copied()
+    }
+
+    /// The tier that the policy lists this client's address in.
+    #[inline]
+    pub(crate) fn tier_of_address(&self, client: IpAddr) -> Option<usize> {
+        self.tier_by_network.get(client).copied()
+    }
+
+    #[inline]
+    pub(crate) fn tier_named(&self, tier: &str) -> Option<usize> {
+        self.tier_by_name.get(tier.as_bytes()).copied()
+    }
+
+    /// The rule of each reading of the path, the strictest first, and the highest cost.
+    ///
+    /// So `/Login` does not escape a limit, and `/files/../health` does not gain an exemption.
+    pub(crate) fn rules_for(&self, method: &str, target: &str) -> (Readings, u64) {
+        let rules = &self.layout.rules;
+        let mut readings = self.rule_index.find(rules, method, target);
+        let cost = |reading: Option<usize>| reading.map_or(1, |index| rules[index].cost);
+        if readings == [readings[0]; 3] {
+            return ([readings[0], None, None], cost(readings[0]));
+        }
+        readings.sort_by_key(|&reading| {
+            let rule = reading.map(|index| &rules[index]);
+            let has_limits = rule.is_some_and(|rule| !rule.limits.is_empty());
+            let (blocked, exempt) = rule.map_or((false, false), |it| (it.blocked, it.exempt));
+            Reverse((blocked, has_limits, !exempt, cost(reading)))
+        });
+        let [first, second, third] = readings;
+        let is_new = third != first && third != second;
+        let distinct = [first, second.filter(|_| second != first), third.filter(|_| is_new)];
+        (distinct, cost(first).max(cost(second)).max(cost(third)))
+    }
+}

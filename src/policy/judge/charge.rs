@@ -1,0 +1,173 @@
+//! A check of limits whose tables are on this host.
+//!
+//! The enforced limits are charged all or none. A shadow limit is charged whatever they say, so
+//! that it shows what it would do in their place.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::bill::{Bill, Billing};
+use super::findings::{AppliedLimit, Findings, Status};
+use super::request::Request;
+use crate::Limiter;
+use crate::engine::Lockouts;
+use crate::policy::state::{Tables, Version};
+use crate::request::{
+    Claim, Extras, MAX_LIMITS, Order, PerLimit, SharedTickets, Ticket, charge_all,
+};
+use crate::setup::Capability;
+
+/// The table of bans, and a client's tag in it.
+type InBans<'a> = (Lockouts<'a, Limiter>, u64);
+
+impl Version<Tables> {
+    /// Selects the request's limits, charges them and concludes. Returns an admitted request's
+    /// permits and its bill.
+    #[inline]
+    pub(crate) fn judge(
+        &self,
+        request: &Request<'_>,
+        billing: Billing,
+        findings: &mut Findings,
+    ) -> (Option<SharedTickets>, Bill) {
+        let policy = &*self.compiled;
+        findings.select(policy, request);
+        let held = match self.bans.get() {
+            Some(bans) if findings.meets_bans() => {
+                let (in_bans, is_automatic) =
+                    (bans.locate(request.client), bans.layout.is_automatic);
+                self.charge_unless_banned(request, billing, findings, in_bans, is_automatic)
+            }
+            _ => self.charge_and_conclude(request, billing, findings, None),
+        };
+        findings.report(policy, &request.client);
+        held
+    }
+
+    /// As [`judge`](Self::judge), with nothing charged, counted or reported.
+    pub(crate) fn peek(&self, request: &Request<'_>, findings: &mut Findings) {
+        findings.select(&self.compiled, request);
+        for applied in &mut findings.applied {
+            applied.decision = Some(self.claim(applied, request).peek());
+        }
+        if let Some(bans) = self.bans.get().filter(|_| findings.meets_bans()) {
+            self.refuse_if_banned(request, findings, &bans.locate(request.client));
+        }
+        findings.conclude(&self.compiled);
+    }
+
+    fn charge_unless_banned(
+        &self,
+        request: &Request<'_>,
+        billing: Billing,
+        findings: &mut Findings,
+        in_bans: InBans<'_>,
+        is_automatic: bool,
+    ) -> (Option<SharedTickets>, Bill) {
+        if self.refuse_if_banned(request, findings, &in_bans) {
+            findings.conclude(&self.compiled);
+            return Default::default();
+        }
+        let (lockouts, tag) = &in_bans;
+        let watch = is_automatic.then(|| lockouts.watch(*tag));
+        let held =
+            self.charge_and_conclude(request, billing, findings, is_automatic.then_some(&in_bans));
+        if let Some(watch) = watch
+            && findings.is_over_a_quota()
+            && let Some(ban) = lockouts.strike(*tag, &watch)
+        {
+            findings.note_ban(ban);
+        }
+        held
+    }
+
+    fn refuse_if_banned(
+        &self,
+        request: &Request<'_>,
+        findings: &mut Findings,
+        (lockouts, tag): &InBans<'_>,
+    ) -> bool {
+        let Some(left) = lockouts.time_left(*tag) else { return false };
+        findings.refuse_as_banned(left, |applied| self.claim(applied, request).peek());
+        true
+    }
+
+    /// `bans` is given if a denial would count towards one.
+    #[inline(always)]
+    fn charge_and_conclude(
+        &self,
+        request: &Request<'_>,
+        billing: Billing,
+        findings: &mut Findings,
+        bans: Option<&InBans<'_>>,
+    ) -> (Option<SharedTickets>, Bill) {
+        let policy = &*self.compiled;
+        let needs_bill = findings.needs_bill(policy, billing);
+        if let [only] = &mut findings.applied[..]
+            && !(needs_bill || policy.has_permits)
+        {
+            // With no other limit and nobody to hold a ticket, nothing can undo the charge.
+            let (claim, table) = (self.claim(only, request), &self.limits[only.limit].generation);
+            table.pass_on(
+                claim.tag,
+                claim.cost,
+                request.billing_day,
+                only.decision.insert(claim.check()),
+            );
+            findings.conclude(policy);
+            return Default::default();
+        }
+        self.charge_several(request, needs_bill, findings, bans)
+    }
+
+    #[inline(never)]
+    fn charge_several(
+        &self,
+        request: &Request<'_>,
+        needs_bill: bool,
+        findings: &mut Findings,
+        bans: Option<&InBans<'_>>,
+    ) -> (Option<SharedTickets>, Bill) {
+        let (policy, mut tickets) = (&*self.compiled, Vec::new());
+        let (enforced, shadows) = (findings.indices(true), findings.indices(false));
+        for group in enforced.chunks(MAX_LIMITS).chain(shadows.chunks(1)) {
+            let claims = PerLimit::from_iter(
+                group.iter().map(|&it| self.claim(&findings.applied[it], request)),
+            );
+            let mut judged = [None; MAX_LIMITS];
+            let extras = Extras { blocks: None, bans: bans.filter(|_| group.len() > 1) };
+            let is_admitted = charge_all(&claims, &Order::of(&claims), extras, &mut judged);
+
+            for ((&index, claim), judged) in group.iter().zip(&claims).zip(judged.iter().flatten())
+            {
+                let applied = &mut findings.applied[index];
+                let (table, day) = (&self.limits[applied.limit].generation, request.billing_day);
+                let decision = applied.decision.insert(judged.decision);
+                if is_admitted {
+                    table.pass_on(claim.tag, claim.cost, day, decision);
+                    if needs_bill || claim.limiter.can(Capability::Permits) {
+                        tickets.push((
+                            index,
+                            Ticket::new(claim.owned(), *judged).with_heirs(table.heirs(day)),
+                        ));
+                    }
+                }
+            }
+        }
+        findings.conclude(policy);
+        if findings.status != Status::Allowed {
+            return Default::default();
+        }
+        let permits = tickets.extract_if(.., |(_, ticket)| ticket.is_permit());
+        (
+            SharedTickets::of(permits.map(|(_, permit)| (permit, ())).collect()),
+            findings.bill(policy, tickets),
+        )
+    }
+
+    #[inline(always)]
+    fn claim(&self, applied: &AppliedLimit, request: &Request<'_>) -> Claim<Cow<'_, Arc<Limiter>>> {
+        let limiter = self.limits[applied.limit].generation.limiter.billed_on(request.billing_day);
+        Claim::new(limiter, &request.client, applied.cost)
+    }
+}

@@ -1,0 +1,106 @@
+//! The last step of a check: from the limits' decisions to the request's status, and its report.
+
+use super::findings::{AppliedLimit, Findings, Status};
+use super::request::Client;
+use crate::decision::ranking;
+use crate::engine::lengthened;
+use crate::observe::Counter;
+use crate::policy::compiled::{Compiled, Counters};
+use crate::setup::Capability;
+use crate::time::{self, Ticks};
+use crate::{Decision, Outcome};
+
+impl Findings {
+    /// Finds the decision that stands for the request, and with it the status.
+    #[inline(always)]
+    pub(crate) fn conclude(&mut self, policy: &Compiled) {
+        let binding = match &self.applied[..] {
+            [only] => only.decision.as_ref().filter(|_| only.enforced).map(|it| (0, it)),
+            _ => self.worst_decision(policy),
+        };
+        if let Some((index, decision)) = binding {
+            (self.binding, self.status) = (Some(index), Status::of(decision));
+        }
+    }
+
+    /// A client can plan by what is left of a rate, and not by the permits free at one instant. So a
+    /// limit on requests in flight binds only if it denies, or no rate is enforced.
+    fn worst_decision(&self, policy: &Compiled) -> Option<(usize, &Decision)> {
+        let worst = ranking::binding(self.enforced_decisions())?;
+        if !(policy.has_permits && worst.1.is_allowed()) {
+            return Some(worst);
+        }
+        let is_rate = |index: usize| {
+            !policy.layout.limits[self.applied[index].limit].can(Capability::Permits)
+        };
+        ranking::binding(self.enforced_decisions().filter(|&(index, _)| is_rate(index)))
+            .or(Some(worst))
+    }
+
+    /// For a client whose ban ends in `left`. Each enforced limit tells the later of that end and
+    /// the wait in its own decision, which `own` gives.
+    #[cold]
+    pub(crate) fn refuse_as_banned(
+        &mut self,
+        left: Ticks,
+        own: impl Fn(&AppliedLimit) -> Decision,
+    ) {
+        self.status = Status::Banned;
+        for applied in &mut self.applied {
+            applied.decision =
+                applied.enforced.then(|| lengthened(own(applied), Outcome::LockedOut, left));
+        }
+    }
+
+    /// Whether the request counts towards a ban. Only a denial by a quota does: a full table or an
+    /// outage is no evidence against a client.
+    pub(crate) fn is_over_a_quota(&self) -> bool {
+        self.enforced_decisions()
+            .any(|(_, it)| it.outcome() == Outcome::Limited && !it.is_degraded())
+    }
+
+    /// The denial has left the client banned for `left`, and perhaps `began` that ban.
+    pub(crate) fn note_ban(&mut self, (left, began): (Ticks, bool)) {
+        self.new_ban = began.then(|| time::duration(left));
+        let enforced = self.applied.iter_mut().filter(|applied| applied.enforced);
+        for decision in enforced.filter_map(|applied| applied.decision.as_mut()) {
+            if decision.retry_after().is_some() {
+                *decision = lengthened(*decision, decision.outcome(), left);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn report(&self, policy: &Compiled, client: &Client<'_>) {
+        if let Some(counters) = &policy.counters {
+            self.count(counters, client);
+        }
+    }
+
+    fn count(&self, Counters { observer, limits, tiers, rules }: &Counters, client: &Client<'_>) {
+        for applied in &self.applied {
+            let Some(decision) = &applied.decision else { continue };
+            match applied.enforced {
+                true => limits[applied.limit].record(decision),
+                false => limits[applied.limit].record_shadow(decision),
+            }
+            observer.note_if_full(client.observed(), decision);
+        }
+        let decision = self.binding();
+        let count = |counter: &Counter| match decision {
+            Some(decision) => counter.record(decision),
+            None if self.status == Status::Blocked => counter.record_blocked(),
+            None => counter.record_allowed(),
+        };
+        count(&tiers[self.tier]);
+        if let Some(rule) = self.rule {
+            count(&rules[rule]);
+        }
+        if let Some(decision) = decision {
+            observer.record_client(client.observed(), decision);
+        }
+        if let Some(duration) = self.new_ban {
+            observer.record_ban(client.observed(), duration);
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What the steps of a check have found so far.
+
+use std::time::Duration;
+
+use crate::request::PerLimit;
+use crate::{Decision, Outcome};
+
+/// What becomes of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Status {
+    /// It passes: every enforced limit had room.
+    Allowed,
+    /// It passes unchecked: by the allow list, an unlimited tier or an exempt rule.
+    Exempt,
+    /// It is over a limit, or costs more than the limit can ever hold.
+    Limited,
+    /// Its client is serving a temporary ban.
+    Banned,
+    /// Its address is on the deny list, or its client or its rule is blocked.
+    Blocked,
+    /// It could not be counted: a table is full, or the shared store is down.
+    Unavailable,
+}
+
+impl Status {
+    #[inline]
+    pub(crate) fn of(decision: &Decision) -> Self {
+        match decision.outcome() {
+            _ if decision.is_allowed() => Self::Allowed,
+            Outcome::Limited | Outcome::CostTooLarge => Self::Limited,
+            Outcome::LockedOut => Self::Banned,
+            _ => Self::Unavailable,
+        }
+    }
+}
+
+/// It takes about a kilobyte, so each step works on it in place.
+#[derive(Clone)]
+pub(crate) struct Findings {
+    pub(crate) status: Status,
+    pub(super) tier: usize,
+    pub(super) rule: Option<usize>,
+    /// The tier's limits that are not off, and then the rule's.
+    pub(crate) applied: PerLimit<AppliedLimit>,
+    /// The index among those of the limit whose decision stands for the request.
+    pub(super) binding: Option<usize>,
+    pub(super) new_ban: Option<Duration>,
+    /// The policy has network lists, and the request had no address to look up.
+    pub(super) lacks_address: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct AppliedLimit {
+    /// Its index in the policy's layout.
+    pub(crate) limit: usize,
+    pub(crate) cost: u64,
+    pub(crate) enforced: bool,
+    /// Whatever they cost, as a rule's limit does, and one on requests in flight.
+    pub(super) counts_requests: bool,
+    /// `None` until it has been charged, and if it was never asked.
+    pub(crate) decision: Option<Decision>,
+}
+
+impl Findings {
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        Self {
+            status: Status::Allowed,
+            tier: 0,
+            rule: None,
+            applied: PerLimit::new(),
+            binding: None,
+            new_ban: None,
+            lacks_address: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn binding(&self) -> Option<&Decision> {
+        self.applied[self.binding?].decision.as_ref()
+    }
+
+    /// The indices of the applied limits that are enforced, or of those in shadow.
+    #[inline]
+    pub(crate) fn indices(&self, enforced: bool) -> PerLimit<usize> {
+        (0..self.applied.len()).filter(|&index| self.applied[index].enforced == enforced).collect()
+    }
+
+    #[inline]
+    pub(super) fn enforced_decisions(&self) -> impl Iterator<Item = (usize, &Decision)> {
+        let enforced = self.applied.iter().enumerate().filter(|(_, applied)| applied.enforced);
+        enforced.filter_map(|(index, applied)| Some((index, applied.decision.as_ref()?)))
+    }
+
+    /// A ban acts through the enforced limits, so switching those off suspends it at once.
+    #[inline]
+    pub(crate) fn meets_bans(&self) -> bool {
+        self.applied.iter().any(|applied| applied.enforced)
+    }
+}

@@ -1,0 +1,102 @@
+//! The first step of a check: which limits apply to a request, and at what cost.
+
+use super::findings::{AppliedLimit, Findings, Status};
+use super::request::{Client, Identity, Request};
+use crate::policy::compiled::Compiled;
+use crate::policy::compiled::layout::Access;
+use crate::policy::config::Mode;
+use crate::setup::Capability;
+
+impl Request<'_> {
+    /// The index of the client's tier: the one it is listed in, the one asked for, or the default.
+    #[inline]
+    pub(crate) fn tier_in(&self, policy: &Compiled) -> usize {
+        let listed = match self.client.0 {
+            _ if policy.layout.clients.is_empty() => None,
+            Identity::Name(name) => policy.tier_of_name(name),
+            Identity::Address { address, .. } => policy.tier_of_address(address),
+        };
+        listed.or_else(|| policy.tier_named(self.tier?)).unwrap_or(policy.layout.default_tier)
+    }
+}
+
+impl Findings {
+    /// Leaves the status `Allowed` if there are limits to charge.
+    #[inline(always)]
+    pub(crate) fn select(&mut self, policy: &Compiled, request: &Request<'_>) {
+        let layout = &policy.layout;
+        self.tier = request.tier_in(policy);
+        self.lacks_address = request.address.is_none() && !policy.lists.is_empty();
+        let access = request.address.and_then(|address| policy.access(address));
+        let tier = &layout.tiers[self.tier];
+        // Before the path is read, so that a blocked client cannot make work with a long one.
+        if access == Some(Access::Deny) || tier.blocked {
+            self.status = Status::Blocked;
+            return;
+        }
+        let (rules, cost) = match request.route {
+            Some((method, target)) if !layout.rules.is_empty() => policy.rules_for(method, target),
+            _ => ([None; 3], 1),
+        };
+        self.rule = rules[0];
+        let strictest = self.rule.map(|index| &layout.rules[index]);
+        if access.is_none() && strictest.is_some_and(|rule| rule.blocked) {
+            self.status = Status::Blocked;
+            return;
+        }
+        if access.is_some() || request.exempt || strictest.is_some_and(|rule| rule.exempt) {
+            self.status = Status::Exempt;
+            return;
+        }
+        for limit in tier.limits.clone() {
+            self.apply(policy, limit, Some(request.cost.unwrap_or(cost)), &request.client);
+        }
+        let is_unlimited = tier.limits.is_empty();
+        let has_rule =
+            rules != [None; 3] && self.apply_rules(policy, rules, is_unlimited, &request.client);
+        if is_unlimited && !has_rule {
+            self.status = Status::Exempt;
+        }
+    }
+
+    /// `rules` has the rule of each reading of the path. Returns whether any of them applies.
+    fn apply_rules(
+        &mut self,
+        policy: &Compiled,
+        rules: [Option<usize>; 3],
+        is_unlimited: bool,
+        client: &Client<'_>,
+    ) -> bool {
+        let rules = rules.into_iter().flatten().map(|index| &policy.layout.rules[index]);
+        let mut has_rule = false;
+        for rule in rules.filter(|rule| !is_unlimited || rule.every_tier) {
+            // Any one rule was validated with the tier. Those of other readings join if they can.
+            let together = self.applied.iter().map(|it| it.limit).chain(rule.limits.clone());
+            if !has_rule || policy.layout.check_together(together).is_ok() {
+                rule.limits.clone().for_each(|limit| self.apply(policy, limit, None, client));
+            }
+            has_rule = true;
+        }
+        has_rule
+    }
+
+    /// Without a cost, the limit counts requests.
+    #[inline(always)]
+    fn apply(&mut self, policy: &Compiled, limit: usize, cost: Option<u64>, client: &Client<'_>) {
+        let enforced = match policy.modes[limit].get() {
+            Mode::Off => return,
+            Mode::Enforce => true,
+            Mode::Shadow => false,
+            Mode::EnforcePercent(percent) => client.percentile() < percent,
+        };
+        let is_permit = policy.has_permits && policy.layout.limits[limit].can(Capability::Permits);
+        let cost = cost.filter(|_| !is_permit);
+        self.applied.push(AppliedLimit {
+            limit,
+            cost: cost.unwrap_or(1),
+            enforced,
+            counts_requests: cost.is_none(),
+            decision: None,
+        });
+    }
+}

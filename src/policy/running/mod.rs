@@ -1,0 +1,124 @@
+//! A policy in force: the version that checks read, and the changes that replace or switch it.
+
+mod builder;
+mod operator;
+mod policy;
+#[cfg(feature = "config")]
+mod watch;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use arc_swap::{ArcSwap, Guard};
+pub use builder::PolicyBuilder;
+pub use policy::Policy;
+#[cfg(feature = "config")]
+pub use watch::Watcher;
+
+use super::compiled::layout::Layout;
+use super::config::{Mode, PolicyConfig};
+use super::state::{Environment, Handover, Store, Version};
+use crate::Error;
+
+/// What a [`Policy`] and its counterpart on Redis have in common.
+pub(crate) struct Running<S: Store> {
+    current: ArcSwap<Version<S>>,
+    store: S,
+    environment: Environment,
+    /// Orders reloads and an operator's calls among themselves. Checks never take it.
+    changing: Mutex<()>,
+}
+
+impl<S: Store> Running<S> {
+    fn start(layout: Layout, store: S, environment: Environment) -> Result<Arc<Self>, Error> {
+        let first = Version::new(layout, None, (&store, &environment), &mut Handover::default())?;
+        let current = ArcSwap::from_pointee(first);
+        let running = Self { current, store, environment, changing: Mutex::new(()) };
+        running.tidy_up();
+        Ok(Arc::new(running))
+    }
+
+    #[inline(always)]
+    pub(crate) fn current(&self) -> Guard<Arc<Version<S>>> {
+        self.current.load()
+    }
+
+    pub(crate) fn reload(&self, config: PolicyConfig) -> Result<(), Error> {
+        let layout = config.layout()?;
+        let _changing = self.lock();
+        let (old, mut handover) = (self.current.load_full(), Handover::default());
+        let new =
+            Version::new(layout, Some(&old), (&self.store, &self.environment), &mut handover)?;
+        handover.complete()?;
+        let new = Arc::new(new);
+        // Before, so that a moved client never finds a full budget, and after, for late charges.
+        new.carry_usage_of_moved_clients(&old);
+        self.current.store(Arc::clone(&new));
+        new.carry_usage_of_moved_clients(&old);
+        drop(old);
+        self.tidy_up();
+        Ok(())
+    }
+
+    /// Follows a start or a reload: frees the files that are no longer in use, and logs warnings.
+    fn tidy_up(&self) {
+        self.environment.sweep();
+        #[cfg(feature = "tracing")]
+        for warning in self.current().compiled.layout.warnings() {
+            tracing::warn!(target: "ratecell", warning, "questionable policy");
+        }
+    }
+
+    pub(crate) fn set_mode(&self, limit: &str, mode: Mode) -> Result<(), Error> {
+        mode.validate().map_err(Error::new)?;
+        self.change_limit(limit, |version, index| version.compiled.modes[index].set(mode))
+    }
+
+    pub(crate) fn mode(&self, limit: &str) -> Option<Mode> {
+        let compiled = &self.current().compiled;
+        let index = compiled.layout.limits.iter().position(|layout| layout.name == limit)?;
+        Some(compiled.modes[index].get())
+    }
+
+    /// Gives `change` the index of each limit with this full name. Clients' own limits share theirs.
+    fn change_limit(&self, name: &str, change: impl Fn(&Version<S>, usize)) -> Result<(), Error> {
+        let _changing = self.lock();
+        let current = self.current();
+        let limits = &current.compiled.layout.limits;
+        let mut named = (0..limits.len()).filter(|&index| limits[index].name == name).peekable();
+        if named.peek().is_none() {
+            let names = BTreeSet::from_iter(limits.iter().map(|limit| &*limit.name));
+            let names = Vec::from_iter(names).join(", ");
+            return Err(Error::new(format!("there is no limit {name:?}; use one of {names}")));
+        }
+        named.for_each(|index| change(&current, index));
+        Ok(())
+    }
+
+    /// Refuses unless every charge can be corrected: of the limits that take a cost, or of all.
+    #[cfg(feature = "tower")]
+    pub(crate) fn require_refunds(&self, of_rules_too: bool) -> Result<(), Error> {
+        let current = self.current();
+        let limits = current.compiled.layout.limits.iter();
+        limits.filter(|limit| of_rules_too || limit.path.is_none()).try_for_each(|limit| {
+            (limit.table.settings.algorithm.require(crate::setup::Capability::Refunds))
+                .map_err(|cause| cause.within(format_args!("limit {:?}", limit.name)))
+        })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, ()> {
+        self.changing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<S: Store> fmt::Debug for Running<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let layout = &self.current().compiled.layout;
+        f.debug_struct("Policy")
+            .field("tiers", &layout.named_tiers)
+            .field("limits", &layout.limits.len())
+            .field("rules", &layout.rules.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,146 @@
+//! A policy whose tables are on this host.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{PolicyBuilder, Running};
+use crate::policy::config::{Mode, PolicyConfig};
+use crate::policy::judge::{Bill, Billing, Findings, Request, Source, Verdict};
+use crate::policy::state::Tables;
+use crate::{Clock, Error};
+
+/// A [`PolicyConfig`] in force. Clones share its tables and see its reloads.
+///
+/// ```
+/// use ratecell::Quota;
+/// use ratecell::policy::{Client, Limit, Policy, PolicyConfig, Request, Tier};
+///
+/// let hourly = |n| PolicyConfig::new().tier(Tier::new("free").limit(Limit::new(Quota::per_hour(n))));
+/// let policy = Policy::new(hourly(2))?;
+/// let passes = || policy.check(Request::new(Client::name("alice"))).is_allowed();
+/// assert_eq!([passes(), passes(), passes()], [true, true, false]);
+///
+/// // The two units already used still count.
+/// policy.reload(hourly(3))?;
+/// assert_eq!([passes(), passes()], [true, false]);
+/// # Ok::<(), ratecell::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Policy(pub(crate) Arc<Running<Tables>>);
+
+impl Policy {
+    /// Validates `config` and allocates its tables.
+    pub fn new(config: PolicyConfig) -> Result<Self, Error> {
+        Self::builder(config).build()
+    }
+
+    /// Like [`new`](Self::new), with a choice of clock, seed, observer and directory.
+    pub fn builder(config: PolicyConfig) -> PolicyBuilder {
+        PolicyBuilder::new(config)
+    }
+
+    /// Judges a request and charges it if it passes. Takes no lock, even during a reload.
+    #[inline]
+    pub fn check(&self, request: Request<'_>) -> Verdict {
+        self.judge(&request, Billing::Never, &mut Bill::default())
+    }
+
+    /// [`check`](Self::check), with a [`Bill`] by which to refund or settle the charge once the
+    /// outcome is known. A refused request's bill is empty.
+    pub fn charge(&self, request: Request<'_>) -> (Verdict, Bill) {
+        let mut bill = Bill::default();
+        (self.judge(&request, Billing::Always, &mut bill), bill)
+    }
+
+    /// Inlined, and with the bill apart, so that the verdict is built where the caller wants it.
+    #[inline(always)]
+    pub(crate) fn judge(
+        &self,
+        request: &Request<'_>,
+        billing: Billing,
+        bill: &mut Bill,
+    ) -> Verdict {
+        let policy = Source::Borrowed(self.0.current());
+        let mut verdict = Verdict { policy, findings: Findings::new(), permits: None };
+        if let Source::Borrowed(version) = &verdict.policy {
+            (verdict.permits, *bill) = version.judge(request, billing, &mut verdict.findings);
+        }
+        verdict
+    }
+
+    /// Replaces the policy. On an error the old one stays in force.
+    ///
+    /// Each client keeps its used units, up to the new burst, and bans go on. A limit that is
+    /// renamed, or whose tier or rule is, must keep its period for that.
+    /// Every mode returns to what `config` says.
+    ///
+    /// A new algorithm or capacity needs a new table, into which the debts are copied while checks
+    /// go on. No charge is lost, but a request that races with the copy may count twice. The call
+    /// scans tables, so keep it off an async runtime's worker threads.
+    pub fn reload(&self, config: PolicyConfig) -> Result<(), Error> {
+        self.0.reload(config)
+    }
+
+    /// Writes every debt and ban to the directory named by [`PolicyBuilder::saved_in`], while checks
+    /// go on. Each table's file is replaced in one step. The call scans tables and waits for the
+    /// disk, so keep it off an async runtime's worker threads.
+    ///
+    /// # Errors
+    /// If there is no such directory, or a file cannot be written. The others are saved in any case.
+    #[cfg(feature = "file")]
+    pub fn save(&self) -> Result<(), Error> {
+        let _changing = self.0.lock();
+        let current = self.0.current();
+        let mut tables =
+            Vec::from_iter(current.limits.iter().map(|it| (&it.place, &*it.generation.limiter)));
+        tables.extend(current.bans.get().map(|bans| (&bans.place, &bans.table)));
+        let saved = self.0.environment.directory.as_ref().and_then(|it| it.save(&tables));
+        saved.unwrap_or_else(|| {
+            Err(Error::new("to be saved, a policy must be built with `.saved_in(directory)`"))
+        })
+    }
+
+    /// Switches the limit of this full name, such as `pro.daily`, until the next reload.
+    pub fn set_mode(&self, limit: &str, mode: Mode) -> Result<(), Error> {
+        self.0.set_mode(limit, mode)
+    }
+
+    /// Forgets every client's debt to the limit of this full name, which frees a table that a flood
+    /// has filled. Bans go on. The call walks the table, so keep it off an async runtime's workers.
+    pub fn clear(&self, limit: &str) -> Result<(), Error> {
+        self.0.change_limit(limit, |version, index| version.limits[index].control.clear())
+    }
+
+    /// The present mode of the limit of this full name.
+    pub fn mode(&self, limit: &str) -> Option<Mode> {
+        self.0.mode(limit)
+    }
+
+    /// The [warnings](PolicyConfig::warnings) about the policy in force. With the feature
+    /// `tracing`, each load and reload logs them.
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.current().compiled.layout.warnings()
+    }
+
+    /// The bytes that the tables take.
+    pub fn memory_bytes(&self) -> usize {
+        self.0.current().compiled.layout.memory_bytes()
+    }
+
+    /// The clock that every limit reads.
+    pub fn clock(&self) -> &Clock {
+        &self.0.environment.clock
+    }
+
+    /// Whether any limit [counts only some outcomes](crate::policy::Limit::count_only), so that requests
+    /// need [`charge`](Self::charge) in place of `check`.
+    pub fn counts_outcomes(&self) -> bool {
+        self.0.current().compiled.counts_outcomes
+    }
+}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

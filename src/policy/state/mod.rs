@@ -1,0 +1,95 @@
+//! Where a policy's debts and bans live, and how they pass from one version of it to the next.
+
+mod bans;
+#[cfg(feature = "file")]
+pub(crate) mod directory;
+mod environment;
+mod predecessors;
+mod tables;
+
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use bans::Bans;
+pub(crate) use environment::Environment;
+pub(crate) use tables::{Handover, LocalTable, Tables};
+
+use self::predecessors::predecessors;
+use super::compiled::layout::{BanLayout, Layout, LimitLayout};
+use super::compiled::{Compiled, Counters};
+use crate::Error;
+
+/// Keeps the debts of a policy's limits: [`Tables`] on this host, or Redis.
+pub(crate) trait Store: Send + Sync + 'static {
+    /// What it keeps for one limit.
+    type Limit: Send + Sync;
+    /// What it keeps for bans, beside the policy's own table of them.
+    type Bans: Send + Sync;
+
+    /// Called for each limit at build and at each reload. An error leaves the old policy in force.
+    ///
+    /// `previous` is the limit that this one continues. It must stay untouched, since checks still
+    /// use it: what has to change in it goes into `handover`.
+    fn limit(
+        &self,
+        layout: &LimitLayout,
+        previous: Option<(&LimitLayout, &Self::Limit)>,
+        environment: &Environment,
+        handover: &mut Handover,
+    ) -> Result<Self::Limit, Error>;
+
+    fn bans(&self, terms: &BanLayout) -> Self::Bans;
+
+    /// The limit's table, if its debts are on this host.
+    fn table(limit: &Self::Limit) -> Option<&LocalTable>;
+
+    /// Refuses a policy that asks for more than this store can do.
+    fn accept(&self, _: &Layout) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// One version of a policy, with its state.
+pub(crate) struct Version<S: Store> {
+    pub(crate) compiled: Arc<Compiled>,
+    /// In step with the layout's limits.
+    pub(crate) limits: Vec<S::Limit>,
+    /// An operator's first ban fills it, if nothing else has.
+    pub(crate) bans: OnceLock<Arc<Bans>>,
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
+    pub(crate) stored_bans: Option<S::Bans>,
+}
+
+impl<S: Store> Version<S> {
+    /// Leaves `previous` untouched: what must change in its tables goes into `handover`.
+    pub(crate) fn new(
+        layout: Layout,
+        previous: Option<&Self>,
+        (store, environment): (&S, &Environment),
+        handover: &mut Handover,
+    ) -> Result<Self, Error> {
+        store.accept(&layout)?;
+        let old_limits = previous.map_or(&[][..], |old| &old.compiled.layout.limits);
+        let limits: Vec<_> = (layout.limits.iter().zip(predecessors(&layout.limits, old_limits)))
+            .map(|(limit, index)| {
+                let old = previous.zip(index).map(|(old, at)| (&old_limits[at], &old.limits[at]));
+                (store.limit(limit, old, environment, handover))
+                    .map_err(|cause| cause.within(format_args!("limit {:?}", limit.name)))
+            })
+            .collect::<Result<_, _>>()?;
+
+        let old_bans = previous.and_then(|old| old.bans.get());
+        let keeps_bans =
+            environment.keeps_bans || old_bans.is_some_and(|old| !old.layout.is_automatic);
+        let terms = layout.ban.or(keeps_bans.then_some(BanLayout::MANUAL));
+        let bans = terms.map(|terms| Bans::new(terms, old_bans, environment)).transpose()?;
+
+        let tables = limits.iter().map(|limit| Some(&*S::table(limit)?.generation.limiter));
+        let counters = environment.observer.as_ref().map(|it| Counters::new(it, &layout, tables));
+        Ok(Self {
+            compiled: Arc::new(Compiled::new(layout, environment.clock.clone(), counters)),
+            limits,
+            bans: bans.map_or_else(OnceLock::new, OnceLock::from),
+            stored_bans: terms.map(|terms| store.bans(&terms)),
+        })
+    }
+}

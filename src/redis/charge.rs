@@ -1,0 +1,237 @@
+//! Charging a request's claims on Redis: in one run of the script, or in turn if they lie apart.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::keys::Digest;
+use super::limit::Limit;
+use super::link::Call;
+use super::report::Report;
+use super::wire::{Operation, Reply, Request, Voucher};
+use crate::request::{
+    Claim, Confirmation, Extras, MAX_LIMITS, Order, RemoteCharge, Settled, Ticket, charge_all,
+};
+use crate::setup::Capability;
+use crate::{Decision, Settlement};
+
+/// A claim on a limit in Redis.
+pub(super) type RedisClaim<'a> = Claim<&'a Arc<Limit>, Location>;
+
+/// Where a budget is in Redis.
+pub(super) struct Location {
+    /// Keys of one scope are on one server.
+    scope: Digest,
+    key: String,
+}
+
+impl<'a> RedisClaim<'a> {
+    pub(super) fn on_redis(limit: &'a Arc<Limit>, scope: Digest, key: Digest, cost: u64) -> Self {
+        Self {
+            limiter: limit,
+            tag: Location { scope, key: limit.prefix.key(Some(scope), key) },
+            cost,
+        }
+    }
+
+    fn has_refunds(&self) -> bool {
+        self.limiter.rule.settings.algorithm.can(Capability::Refunds)
+    }
+
+    /// For [`Order::by`]. As in a table, a log goes last, so that it never has to be undone.
+    pub(super) fn rank(&self) -> (bool, &str) {
+        (!self.has_refunds(), &self.tag.key)
+    }
+}
+
+/// A claim on its way to Redis, and what it has got so far.
+pub(super) struct Inquiry<'a> {
+    pub claim: RedisClaim<'a>,
+    /// A peek, a check or a charge.
+    operation: Operation,
+    /// Stays `None` if another limit refused before this one was asked.
+    pub decision: Option<Decision>,
+    /// Set if Redis or the outage policy's limiter has answered a charge.
+    ticket: Option<Ticket>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn new(claim: RedisClaim<'a>, operation: Operation) -> Self {
+        Self { claim, operation, decision: None, ticket: None }
+    }
+
+    /// For a charge, once its whole group has been admitted.
+    pub fn into_ticket(self) -> Option<Ticket> {
+        let decision =
+            self.decision.filter(|_| self.operation == Operation::Charge && self.is_allowed())?;
+        Some(self.ticket.unwrap_or_else(|| Ticket::remote(decision, self.claim.cost, None)))
+    }
+
+    fn is_allowed(&self) -> bool {
+        self.decision.is_some_and(|decision| decision.is_allowed())
+    }
+
+    fn request(&self, operation: Operation) -> Request<'_> {
+        let Claim { limiter, tag, cost } = &self.claim;
+        // A log gives no voucher.
+        let is_unfit = operation == Operation::Charge && !self.claim.has_refunds();
+        limiter.request(&tag.key, if is_unfit { Operation::CHECK } else { operation }, *cost)
+    }
+
+    /// Takes Redis's answer to `operation`, or notes that there was none.
+    fn hear(&mut self, operation: Operation, report: Option<Report>) {
+        let Claim { limiter, tag, cost } = &self.claim;
+        self.decision = report.as_ref().map(|report| limiter.conclude(&tag.key, report));
+        let charged = report
+            .zip(self.decision)
+            .filter(|(_, it)| operation == Operation::Charge && it.is_allowed());
+        self.ticket = charged.map(|(report, decision)| {
+            let voucher = self.claim.has_refunds().then(|| Voucher::of(&report));
+            let charge = RedisCharge { limit: Arc::clone(limiter), key: tag.key.clone(), voucher };
+            Ticket::remote(decision, *cost, Some(Box::new(charge)))
+        });
+    }
+
+    async fn ask(&mut self, operation: Operation) {
+        let request = self.request(operation);
+        let report = self.claim.limiter.ask(request.key, request.operation, request.cost).await;
+        self.hear(operation, report.ok());
+    }
+}
+
+/// A charge that Redis has made.
+struct RedisCharge {
+    limit: Arc<Limit>,
+    key: String,
+    /// `None` for a log, which gives nothing back.
+    voucher: Option<Voucher>,
+}
+
+impl RemoteCharge for RedisCharge {
+    fn settle(self: Box<Self>, cost: u64, true_cost: u64) -> Confirmation {
+        let (Self { limit, key, voucher }, units) = (*self, cost.abs_diff(true_cost));
+        let (operation, settlement): (_, fn(u64) -> Settlement) = match voucher {
+            _ if true_cost > cost => (Operation::Surcharge, Settlement::Charged),
+            Some(voucher) => (Operation::Refund(voucher), Settlement::Refunded),
+            None => return Box::pin(std::future::ready(Ok(Settlement::Refunded(0)))),
+        };
+        Box::pin(Arc::clone(&limit.redis.link).start(async move {
+            let report = limit.ask(&key, operation, units).await;
+            limit.forget_denial(&key);
+            Ok(settlement(report?.moved))
+        }))
+    }
+
+    fn share(&self, cost: u64) -> Box<dyn RemoteCharge> {
+        let voucher = self.voucher.map(|voucher| voucher.share(cost));
+        Box::new(Self { limit: Arc::clone(&self.limit), key: self.key.clone(), voucher })
+    }
+}
+
+/// Charges the first `together` claims all or none, and each of the rest on its own.
+///
+/// The claims are merged, and their limits share a connection. Scopes may differ only if all go
+/// together, or all are peeks.
+pub(super) async fn inquire(inquiries: &mut [Inquiry<'_>], together: usize) {
+    for Inquiry { claim, decision, .. } in &mut *inquiries {
+        *decision = claim.limiter.recall_denial(&claim.tag.key, claim.cost);
+    }
+    let (group, loners) = inquiries.split_at_mut(together);
+    let group = if group.iter().any(|it| it.decision.is_some()) { &mut [] } else { group };
+    let group_size = group.len();
+    let loners = loners.iter_mut().filter(|it| it.decision.is_none());
+    let mut open: Vec<&mut Inquiry<'_>> = group.iter_mut().chain(loners).collect();
+    let Some(link) = open.first().map(|it| &it.claim.limiter.redis.link) else { return };
+
+    let lie_apart = open.iter().any(|it| it.claim.tag.scope != open[0].claim.tag.scope);
+    if !(lie_apart && link.is_sharded()) {
+        ask_at_once(&mut open, group_size).await;
+    }
+    // A server may have only now said that it is sharded, by refusing to run the call.
+    if lie_apart && link.is_sharded() && open.iter().all(|it| it.decision.is_none()) {
+        ask_in_turn(&mut open).await;
+    }
+
+    let (group, loners) = open.split_at_mut(group_size);
+    let is_refused = group.iter().any(|it| it.decision.is_some() && !it.is_allowed());
+    if !is_refused && group.iter().any(|it| it.decision.is_none()) {
+        fall_back(group);
+    }
+    for loner in loners.iter_mut().filter(|it| it.decision.is_none()) {
+        if loner.operation == Operation::Peek {
+            let Claim { limiter, tag, cost } = &loner.claim;
+            loner.decision = Some(limiter.fall_back(&tag.key, Operation::Peek, *cost));
+        } else {
+            fall_back(std::slice::from_mut(loner));
+        }
+    }
+    if open.iter().filter_map(|it| it.decision).any(|decision| decision.is_degraded()) {
+        link.count_degraded();
+    }
+}
+
+async fn ask_at_once(inquiries: &mut [&mut Inquiry<'_>], together: usize) {
+    let mut call = Call::default();
+    for (index, inquiry) in inquiries.iter().enumerate() {
+        let group = if index == 0 { together.max(1) } else { 1 };
+        inquiry.request(inquiry.operation).add_to(&mut call, group as u8);
+    }
+    let Ok(reply) = inquiries[0].claim.limiter.redis.link.run(call).await else { return };
+    let mut reply = Reply::new(&reply);
+    for inquiry in inquiries {
+        let report = inquiry.claim.limiter.read(&mut reply, &inquiry.request(inquiry.operation));
+        inquiry.hear(inquiry.operation, report.ok());
+    }
+}
+
+/// The steps of [`charge_all`], each as round trips: look at all, charge in order, undo on a refusal.
+async fn ask_in_turn(inquiries: &mut [&mut Inquiry<'_>]) {
+    join_all(inquiries.iter_mut().map(|it| it.ask(Operation::Peek))).await;
+    if !inquiries.iter().all(|it| it.is_allowed() && it.operation != Operation::Peek) {
+        return;
+    }
+    let order = Order::by(inquiries.len(), |index| inquiries[index].claim.rank());
+    for index in order.indices() {
+        inquiries[index].ask(Operation::Charge).await;
+        if !inquiries[index].is_allowed() {
+            for mut ticket in
+                inquiries.iter_mut().filter_map(|it| it.ticket.take()).collect::<Vec<_>>()
+            {
+                if let Settled::Sent(confirmation) = ticket.settle(0) {
+                    // If this fails too, the charge stays, which admits less and never more.
+                    let _ = confirmation.await;
+                }
+            }
+            return;
+        }
+    }
+}
+
+/// Charges all or none, by each limit's outage policy.
+fn fall_back(group: &mut [&mut Inquiry<'_>]) {
+    let (mut claims, mut indices) = (Vec::new(), Vec::new());
+    for (index, inquiry) in group.iter_mut().enumerate() {
+        let Claim { limiter, tag, cost } = &inquiry.claim;
+        // Whatever Redis took before it failed has been given back, or is lost.
+        (inquiry.decision, inquiry.ticket) = (None, None);
+        match limiter.local_judge(*cost) {
+            Ok(local) => {
+                claims.push(Claim::new(local, &tag.key, *cost));
+                indices.push(index);
+            }
+            Err(decision) => inquiry.decision = Some(decision),
+        }
+    }
+    if claims.is_empty() || group.iter().any(|it| it.decision.is_some() && !it.is_allowed()) {
+        return;
+    }
+    let mut judged = [None; MAX_LIMITS];
+    let is_admitted = charge_all(&claims, &Order::of(&claims), Extras::default(), &mut judged);
+    for ((index, claim), mut judged) in
+        indices.into_iter().zip(claims).zip(judged.into_iter().flatten())
+    {
+        judged.decision = judged.decision.degraded();
+        group[index].decision = Some(judged.decision);
+        group[index].ticket = is_admitted.then(|| Ticket::new(claim.owned(), judged));
+    }
+}

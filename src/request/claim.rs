@@ -1,0 +1,185 @@
+//! What a request asks of one budget, and what it gets.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use crate::engine::algorithm::{Rule, with_meter};
+use crate::engine::table::{Cell, Slot};
+use crate::engine::{Host, Snapshot};
+use crate::setup::Capability;
+use crate::time::Ticks;
+use crate::{Decision, Key, Limiter, Outcome};
+
+/// A cost, asked of one key's budget in one limiter.
+///
+/// A check borrows the limiter, and a request that waits owns a handle on it. On Redis, `limiter` is
+/// a limit there and `tag` the name of a key.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Claim<L = Arc<Limiter>, Tag = u64> {
+    pub(crate) limiter: L,
+    pub(crate) tag: Tag,
+    pub(crate) cost: u64,
+}
+
+/// What one claim got.
+#[derive(Clone, Copy)]
+pub(crate) struct Judged {
+    pub(crate) decision: Decision,
+    /// `None` unless the cost went to the key's own slot, and can be given back.
+    pub(crate) charge: Option<Charge>,
+}
+
+/// What a refund needs to know of a charge.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Charge {
+    pub(super) slot: Slot,
+    /// When the charge was made, and when its request is admitted. Only a reservation's differ.
+    pub(crate) made_at: Ticks,
+    pub(crate) at: Ticks,
+    /// The key's word without the charge, and its cell with it.
+    pub(crate) found: u64,
+    pub(super) left: Cell,
+    /// The slot's total of refunds, and the number of quota changes.
+    pub(super) refunded: u64,
+    pub(super) changes: u64,
+    /// The child of a `fork` has a copy of the charge, which is not its own to give back.
+    pub(super) seat: u64,
+    /// Set for a reservation: the slot's latest turn before and after it was made.
+    pub(super) turn: Option<(Ticks, Ticks)>,
+}
+
+impl From<Decision> for Judged {
+    #[inline]
+    fn from(decision: Decision) -> Self {
+        Self { decision, charge: None }
+    }
+}
+
+impl Charge {
+    /// For swapping `next` into the cell of `snapshot`. `refunded` and `changes` must be read after
+    /// that cell, and before the swap.
+    #[inline(always)]
+    pub(super) fn of(
+        limiter: &Limiter,
+        snapshot: &Snapshot<'_>,
+        next: u64,
+        [refunded, changes]: [u64; 2],
+    ) -> Self {
+        let Snapshot { slot, epoch, state, .. } = *snapshot;
+        let (left, seat) = (Cell::live(epoch, next), limiter.seat());
+        let (made_at, at, found) = (state.now, state.now, state.word);
+        Self { slot, made_at, at, found, left, refunded, changes, seat, turn: None }
+    }
+
+    /// The charge as a reservation, whose turn is `at`.
+    pub(crate) fn for_turn(self, at: Ticks, latest_turns: (Ticks, Ticks)) -> Self {
+        Self { at, turn: Some(latest_turns), ..self }
+    }
+
+    /// How long after the charge its request is admitted.
+    pub(crate) fn delay(&self) -> Ticks {
+        self.at - self.made_at
+    }
+}
+
+impl<L: Borrow<Arc<Limiter>>> Claim<L> {
+    #[inline(always)]
+    pub(crate) fn new(limiter: L, key: &(impl Key + ?Sized), cost: u64) -> Self {
+        Self { tag: limiter.borrow().hasher.hash(key), limiter, cost }
+    }
+
+    #[inline(always)]
+    pub(crate) fn limiter(&self) -> &Limiter {
+        self.limiter.borrow()
+    }
+
+    /// The same budget, asked for another cost.
+    #[inline(always)]
+    pub(crate) fn costing(&self, cost: u64) -> Claim<&Arc<Limiter>> {
+        Claim { limiter: self.limiter.borrow(), tag: self.tag, cost }
+    }
+
+    pub(crate) fn owned(&self) -> Claim {
+        Claim { limiter: Arc::clone(self.limiter.borrow()), tag: self.tag, cost: self.cost }
+    }
+
+    pub(crate) fn peek(&self) -> Decision {
+        self.limiter().engine().peek(self.tag, self.cost)
+    }
+
+    /// A charge that nobody will give back.
+    #[inline(always)]
+    pub(crate) fn check(&self) -> Decision {
+        self.limiter().engine().check(self.tag, self.cost, None)
+    }
+
+    /// A check that notes what a refund needs.
+    pub(crate) fn charge(&self) -> Judged {
+        match self.limiter().can(Capability::Refunds) {
+            true => self.charge_with_spare(0).0,
+            false => self.check().into(),
+        }
+    }
+
+    /// Charges the cost, and `spare` more units if the key has them all. Says how many more it took.
+    pub(super) fn charge_with_spare(&self, spare: u64) -> (Judged, u64) {
+        let (mut charge, mut taken) = (None, 0);
+        let decision =
+            self.limiter().engine().decide(self.tag, self.cost, None, |snapshot, rule| {
+                for spare in [spare, 0] {
+                    let units = self.cost.saturating_add(spare);
+                    if let Some((next, _)) = with_meter!(rule, |it| snapshot.try_charge(it, units))?
+                    {
+                        let judged = self.costing(units).commit(&snapshot, rule, next)?;
+                        (charge, taken) = (judged.charge, spare);
+                        return Some(judged.decision);
+                    }
+                }
+                with_meter!(rule, |meter| snapshot.deny(meter, self.cost))
+            });
+        (Judged { decision, charge }, taken)
+    }
+
+    /// Stores `next`, a word that has the cost in it. `None` if the cell has changed.
+    #[inline]
+    pub(crate) fn commit(&self, snapshot: &Snapshot<'_>, rule: &Rule, next: u64) -> Option<Judged> {
+        let limiter = self.limiter();
+        let noted =
+            [limiter.table().notes(snapshot.slot).refunded(), limiter.engine().own_changes()];
+        let decision = with_meter!(rule, |meter| snapshot.admit(meter, self.cost, next))?;
+        Some(Judged { decision, charge: Some(Charge::of(limiter, snapshot, next, noted)) })
+    }
+
+    /// Charges the cost whatever the key can pay. Also says whether it was charged, to the key's slot
+    /// or its spill cell.
+    pub(super) fn force(&self) -> (Decision, bool) {
+        let (engine, tag, cost) = (self.limiter().engine(), self.tag, self.cost);
+        if cost == 0 {
+            return (engine.peek_quota(tag, 0), false);
+        }
+        let mut is_charged = false;
+        let mut overdraw = |snapshot: Snapshot<'_>, rule: &Rule| {
+            with_meter!(rule, |meter| snapshot.overdraw(meter, cost)).inspect(|_| is_charged = true)
+        };
+        if !engine.can_spill() {
+            return (engine.update(tag, cost, None, overdraw), is_charged);
+        }
+        loop {
+            // At a cost of zero, the fallback charges nothing and admits.
+            let decision = match engine.update(tag, 0, None, &mut overdraw) {
+                spilled if spilled.outcome() == Outcome::Untracked => engine
+                    .spill_with(tag, &mut overdraw)
+                    .map(|charged| charged.with_outcome(Outcome::Untracked)),
+                decision => Some(decision),
+            };
+            if let Some(decision) = decision {
+                return (decision, is_charged);
+            }
+        }
+    }
+
+    /// Makes `change` to the budget, so that it also applies to those who wait for it.
+    pub(super) fn amend<T>(&self, change: impl FnOnce() -> T) -> T {
+        self.limiter().shared.amend(Some(self.tag), change)
+    }
+}
