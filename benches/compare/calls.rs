@@ -117,7 +117,7 @@ fn governor_wait(quota: Quota, size: Size) -> Boxed {
 
 fn rate_net_wait(quota: Quota, size: Size) -> Boxed {
     let limiter = rate_net(rate_net::Algorithm::default(), quota, size);
-    call(move |key, _| black_box(key.ask_rate_net(&limiter, 1).retry_after()).is_none())
+    call(move |key: u64, _| black_box(key.ask_rate_net(&limiter, 1).retry_after()).is_none())
 }
 
 /// A count-min sketch of 4 rows of 1,024 counts, in a fixed window. Keys that collide add up.

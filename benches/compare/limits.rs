@@ -85,8 +85,18 @@ fn pair(first: Quota, size: Size) -> Limits<2> {
 }
 
 fn two_limits(first: Quota, size: Size) -> Box<dyn Contender<u64>> {
-    let limits = pair(first, size);
-    call(move |key, cost| limits.check_n(key, cost.into()).is_allowed())
+    Box::new(pair(first, size))
+}
+
+impl Contender<u64> for Limits<2> {
+    #[inline]
+    fn check(&self, key: u64) -> bool {
+        Limits::check(self, key).is_allowed()
+    }
+
+    fn charge(&self, key: u64, cost: u32) -> bool {
+        self.check_n(key, cost.into()).is_allowed()
+    }
 }
 
 /// The peers do not read theirs.
@@ -104,15 +114,24 @@ fn bucket_and_window(first: Quota, size: Size) -> Box<dyn Contender<u64>> {
     let window = Limiter::builder(Quota::per_day(2_000_000_000), size.keys());
     let window = window.algorithm(ratecell::Algorithm::FixedWindow).adjustable().build();
     let limits = Limits::new([adjustable(first, size), window.expect("valid settings")]);
-    let limits = limits.expect("two limiters");
-    call(move |key, cost| limits.check_n(key, cost.into()).is_allowed())
+    Box::new(limits.expect("two limiters"))
 }
 
-fn in_turn<C: Contender<u64> + 'static>([first, second]: [C; 2]) -> Box<dyn Contender<u64>> {
-    call(move |key, cost| match cost {
-        1 => first.check(key) && second.check(key),
-        _ => first.charge(key, cost) && second.charge(key, cost),
-    })
+struct InTurn<C>([C; 2]);
+
+impl<C: Contender<u64>> Contender<u64> for InTurn<C> {
+    #[inline]
+    fn check(&self, key: u64) -> bool {
+        self.0[0].check(key) && self.0[1].check(key)
+    }
+
+    fn charge(&self, key: u64, cost: u32) -> bool {
+        self.0[0].charge(key, cost) && self.0[1].charge(key, cost)
+    }
+}
+
+fn in_turn<C: Contender<u64> + 'static>(limiters: [C; 2]) -> Box<dyn Contender<u64>> {
+    Box::new(InTurn(limiters))
 }
 
 fn two_governors(first: Quota, size: Size) -> Box<dyn Contender<u64>> {

@@ -71,7 +71,7 @@ impl Control {
         let (engine, tag) = (limiter.engine(), limiter.hasher.hash(&key));
         limiter.shared.amend(Some(tag), || {
             engine.update_if_present(tag, |snapshot, rule| {
-                limiter.table().notes(snapshot.slot).forgive_all();
+                limiter.table().forgive_all(snapshot.slot);
                 let next = with_meter!(rule, |meter| meter.reset(snapshot.state));
                 match next == snapshot.state.word {
                     // A log is cleared in place. A second pass would also clear the charges that the

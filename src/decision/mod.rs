@@ -236,6 +236,7 @@ impl Decision {
         Self { is_degraded: false, ..self }
     }
 
+    #[inline(always)]
     pub(crate) fn with_outcome(self, outcome: Outcome) -> Self {
         Self { outcome, ..self }
     }

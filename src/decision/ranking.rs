@@ -34,7 +34,6 @@ impl Decision {
 }
 
 /// Of decisions with their indices, the one that is worst for the client; of equals, the first.
-#[cfg(feature = "policy")]
 #[inline]
 pub(crate) fn binding<'a>(
     decisions: impl Iterator<Item = (usize, &'a Decision)>,
@@ -42,18 +41,38 @@ pub(crate) fn binding<'a>(
     decisions.reduce(|worst, next| if next.1.is_worse_than(worst.1) { next } else { worst })
 }
 
-/// The decision that stands for those of `count` limits, which is at least one. A denial names its
-/// limit's index, and an admission has the longest delay.
-#[inline(always)]
-pub(crate) fn combined(count: usize, decision_of: impl Fn(usize) -> Decision) -> Decision {
-    let (mut worst, mut worst_index) = (decision_of(0), 0);
-    for index in 1..count {
-        let next = decision_of(index);
-        if next.is_worse_than(&worst) {
-            (worst, worst_index) = (next.together_with(&worst), index);
-        } else {
-            worst = worst.together_with(&next);
-        }
+/// The decision that stands for those of a request's limits, of which there is at least one.
+#[inline]
+pub(crate) fn combined<'a>(decisions: impl Iterator<Item = &'a Decision> + Clone) -> Decision {
+    let (index, worst) = binding(decisions.clone().enumerate()).expect("a request has a limit");
+    Worst::of(index, decisions.fold(*worst, Decision::together_with)).decision()
+}
+
+/// [`combined`] for decisions that come one by one, and need never be in memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Worst {
+    index: usize,
+    decision: Decision,
+}
+
+impl Worst {
+    #[inline(always)]
+    pub(crate) fn of(index: usize, decision: Decision) -> Self {
+        Self { index, decision }
     }
-    if worst.is_allowed() { worst } else { worst.with_delay(0).with_refused_by(worst_index) }
+
+    #[inline(always)]
+    pub(crate) fn or(self, other: Self) -> Self {
+        let [first, second] = if self.index < other.index { [self, other] } else { [other, self] };
+        let is_second = second.decision.is_worse_than(&first.decision);
+        let [worse, better] = if is_second { [second, first] } else { [first, second] };
+        Self::of(worse.index, worse.decision.together_with(&better.decision))
+    }
+
+    /// An admission has the longest of the delays. A denial has none, and names its limit.
+    #[inline(always)]
+    pub(crate) fn decision(self) -> Decision {
+        let Self { index, decision } = self;
+        if decision.is_allowed() { decision } else { decision.with_delay(0).with_refused_by(index) }
+    }
 }

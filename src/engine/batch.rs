@@ -27,8 +27,8 @@ impl<H: Host> Engine<'_, H> {
         mut each: impl FnMut(Decision),
     ) {
         let cached = self.0.cached_rule();
-        if cached.whole_bucket_until > 0 {
-            self.check_chunk_of(cached.whole_bucket.in_whole_ticks(), requests, each);
+        if cached.is_whole_bucket() {
+            self.check_chunk_of(cached.whole_bucket(), requests, each);
         } else if let Rule::Bucket(bucket) = cached.rule {
             self.check_chunk_of(bucket, requests, each);
         } else {

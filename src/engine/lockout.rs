@@ -128,6 +128,7 @@ pub(crate) fn lengthened(decision: Decision, outcome: Outcome, lockout: Ticks) -
 }
 
 impl<'a, H: Host> Engine<'a, H> {
+    #[inline]
     pub(crate) fn lockouts(self) -> Option<Lockouts<'a, H>> {
         let strikes = self.0.config().strikes.as_ref()?;
         Some(Lockouts { engine: self, table: self.0.region().lockouts.as_ref()?, strikes })

@@ -121,11 +121,25 @@ impl CachedRule {
         }
     }
 
+    #[inline]
     pub(crate) fn is_plan(&self) -> bool {
         self.epoch == Epoch::PLAN
     }
 
+    /// Whether the rule is a bucket whose unit takes a whole number of ticks, with no lockout.
+    #[inline(always)]
+    pub(crate) fn is_whole_bucket(&self) -> bool {
+        self.whole_bucket_until > 0
+    }
+
+    /// The rule, if it [is such a bucket](Self::is_whole_bucket).
+    #[inline(always)]
+    pub(crate) fn whole_bucket(&self) -> Bucket {
+        self.whole_bucket.in_whole_ticks()
+    }
+
     /// How many quota changes had been made when `rule` came into force. A plan's rule has had none.
+    #[inline]
     pub(crate) fn changes(&self) -> u64 {
         if self.is_plan() { 0 } else { self.outdated_at - 1 }
     }

@@ -1,48 +1,35 @@
 //! Reading a key's budget without giving it a slot.
 
-use super::algorithm::{Bucket, Meter, Rule, State, with_meter};
+use super::algorithm::{Rule, State, with_meter};
 use super::full::NoSlot;
 use super::snapshot::{denial, unspent};
 use super::table::{Found, Ring};
-use super::{CachedRule, Engine, Host, Snapshot};
+use super::{Engine, Host, Snapshot};
 use crate::Decision;
-use crate::time::Ticks;
 
 impl<'a, H: Host> Engine<'a, H> {
     pub(crate) fn peek(self, tag: u64, cost: u64) -> Decision {
         self.locked_out(tag, cost).unwrap_or_else(|| self.peek_quota(tag, cost))
     }
 
-    /// Reads a known key and works out the word that would charge it `cost`, but stores nothing.
-    /// `None` proves nothing: the key may be new or lack the units, or its rule may need more.
-    ///
-    /// `now` may give a time from before the call, since the result only ever admits.
+    /// A known key's cell, if the cached rule judges it and nothing else has a say. `None` proves
+    /// nothing.
     #[inline(always)]
-    pub(crate) fn work_out_charge(
-        self,
-        tag: u64,
-        cost: u64,
-        now: impl FnOnce() -> Ticks,
-    ) -> Option<(Snapshot<'a>, u64)> {
-        let CachedRule { rule, epoch, .. } = self.0.cached_rule();
+    pub(crate) fn find_under_cached_rule(self, tag: u64) -> Option<Found<'a>> {
         let found = self.0.region().table.likely_live(tag)?;
-        found.seen.word_in(*epoch).filter(|_| self.cached_rule_suffices())?;
-        with_meter!(rule, |meter| {
-            let now = (meter.ring_words() == 0 && meter.can_hold(cost)).then(now)?;
-            let snapshot = Snapshot::without_ring(found, *epoch, now);
-            Some((snapshot, meter.charge(snapshot.state, cost)?.0))
-        })
+        // The rule is tested after the cell is read, as in `check`.
+        found.seen.word_in(self.0.cached_rule().epoch).filter(|_| self.cached_rule_suffices())?;
+        Some(found)
     }
 
-    /// A known key's cell and the bucket that judges it, if the limiter's rule is a bucket whose unit
-    /// takes a whole number of ticks, and nothing else has a say. `None` proves nothing.
+    /// As [`find_under_cached_rule`](Self::find_under_cached_rule), if that rule is a
+    /// [whole bucket](super::CachedRule::whole_bucket). The cell may be in any state, since a bucket
+    /// neither charges nor denies what is not a word.
     #[inline(always)]
-    pub(crate) fn find_in_whole_bucket(self, tag: u64) -> Option<(Found<'a>, Bucket)> {
+    pub(crate) fn find_in_whole_bucket(self, tag: u64) -> Option<Found<'a>> {
         let (region, cached) = (self.0.region(), self.0.cached_rule());
         let found = region.table.likely_live(tag)?;
-        // Read after the cell, as in `check`.
-        (region.header.rules.changes() < cached.whole_bucket_until)
-            .then(|| (found, cached.whole_bucket.in_whole_ticks()))
+        (region.header.rules.changes() < cached.whole_bucket_until).then_some(found)
     }
 
     /// A peek that ignores lockouts.

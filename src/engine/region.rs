@@ -15,9 +15,12 @@ words! {
         /// [`Region::VERSION`], once the rest is ready.
         pub(crate) version: AtomicU64,
         pub(crate) rules: Rules,
-        horizon: Isolated<AtomicU64>,
-        /// Keeps the next two fields, which only lockouts use, out of the other fields' cache lines.
-        _apart: [AtomicU64; WORDS_APART - 1],
+        voids: AtomicU64,
+        /// Keeps the horizon, which new keys write, out of the cache lines that every check reads.
+        _before_horizon: [AtomicU64; WORDS_APART.saturating_sub(2)],
+        horizon: AtomicU64,
+        /// Keeps the next two fields, which only lockouts use, out of the horizon's cache lines.
+        _after_horizon: [AtomicU64; 2 * (WORDS_APART - 1)],
         lockouts_horizon: AtomicU64,
         pub(super) doubts: Doubts,
         pub(super) tickets: Isolated<AtomicU64>,
@@ -60,11 +63,13 @@ impl<'a> Region<'a> {
     pub(crate) fn over(words: &'a [AtomicU64], layout: &Layout) -> Self {
         let mut carver = Carver::new(words);
         let header: &Header = &carver.take(1)[0];
-        let Header { horizon, lockouts_horizon, .. } = header;
+        let Header { voids, horizon, lockouts_horizon, .. } = header;
         Self {
             header,
-            table: Table::carve(&mut carver, layout.table, horizon),
-            lockouts: layout.lockouts.map(|it| Table::carve(&mut carver, it, lockouts_horizon)),
+            table: Table::carve(&mut carver, layout.table, [horizon, voids]),
+            lockouts: layout
+                .lockouts
+                .map(|it| Table::carve(&mut carver, it, [lockouts_horizon, voids])),
             spill_cells: carver.take(layout.spill_cells),
         }
     }

@@ -66,7 +66,7 @@ impl<H: Host> Engine<'_, H> {
         let state = State { word, ring: table.ring(slot), now: self.0.now() };
         let (next, receipts_hold) = new.1.carry_over(old.1, state);
         if !receipts_hold {
-            table.notes(slot).void_receipts();
+            table.void_receipts(slot);
         }
         table.raise_mark(slot, old.1.idle_at(word, state.ring));
         let snapshot = Snapshot { slot, cell, seen, epoch: new.0, state, timing: Timing::After };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::BoxFuture;
 use super::hold::Holds;
 use crate::policy::judge::Billing;
-use crate::policy::{Bill, Policy, Request, Verdict};
+use crate::policy::{Bill, Client, Policy, Request, Verdict};
 use crate::request::{Claim, SharedTickets, Ticket};
 use crate::setup::Capability;
 use crate::{Clock, Decision, Error, Limiter, Quota};
@@ -63,10 +63,29 @@ pub(super) enum RemoteJudgement {
 }
 
 impl LoneLimiter {
-    #[inline]
-    pub(super) fn judge(&self, request: &Request<'_>, holds: &Holds, held: &mut Held) -> Decision {
-        let limiter = self.limiter.billed_on(request.billing_day);
-        let claim = Claim::new(limiter, &request.client, request.cost.unwrap_or(1));
+    #[inline(always)]
+    pub(super) fn judge(
+        &self,
+        (client, cost): (&Client<'_>, u64),
+        billing_day: Option<u8>,
+        holds: &Holds,
+        held: &mut Held,
+    ) -> Decision {
+        let claim = Claim::new(self.limiter.billed_on(billing_day), client, cost);
+        if self.delays || self.takes_tickets {
+            self.hold_or_ticket(&claim.costing(cost), holds, held)
+        } else {
+            claim.check()
+        }
+    }
+
+    #[inline(never)]
+    fn hold_or_ticket(
+        &self,
+        claim: &Claim<&Arc<Limiter>>,
+        holds: &Holds,
+        held: &mut Held,
+    ) -> Decision {
         // Looks first, since a limiter that is not adjustable cannot take a charge back.
         if self.delays
             && let Some(denial) = holds.foresee(|| claim.peek())
@@ -77,7 +96,7 @@ impl LoneLimiter {
             return claim.check();
         }
         let judged = claim.charge();
-        match Ticket::if_admitted(&claim, judged) {
+        match Ticket::if_admitted(claim, judged) {
             Ok(permit) if permit.is_permit() => {
                 held.permits = SharedTickets::of(vec![(permit, ())])
             }

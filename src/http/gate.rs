@@ -7,7 +7,6 @@
 //! Requests, decisions and stamps are large, so they stay where they are and are passed by reference.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use http::Response;
@@ -22,6 +21,7 @@ use super::refusal::{Editor, refuse, refuse_outright};
 use super::stamp::Stamp;
 use super::{Cause, Fields, Head};
 use crate::observe::{Counter, Observer};
+use crate::policy::judge::{Findings, Source};
 use crate::policy::{Bill, Client, LimitVerdict, Request, Verdict};
 use crate::{Decision, Quota};
 
@@ -61,17 +61,6 @@ pub(super) struct Passage {
     pub(super) flight: Option<Box<Flight>>,
 }
 
-/// What the hooks say about a request.
-struct Question<'a> {
-    who: Who<'a>,
-    /// A named client's, for a policy's lists.
-    address: Option<IpAddr>,
-    tier: Option<Cow<'static, str>>,
-    cost: Option<u64>,
-    billing_day: Option<u8>,
-    exempt: bool,
-}
-
 impl Gate {
     /// Fills `passage` if the request passes a limit. `None` if the backend must be
     /// [awaited](Self::decide_remotely).
@@ -85,26 +74,34 @@ impl Gate {
             return None;
         }
         let (head, mut held) = (&Head::from(&*request), Held::default());
-        let question = match self.question(head) {
-            Ok(Some(question)) => question,
-            Ok(None) => return Some(self.hand_on(Action::Pass, held, request, passage)),
-            Err(cause) => return Some(self.refuse_outright(head, cause)),
-        };
-        let asked = &self.ask(&question, head);
-        let action = match &self.backend.judge {
-            Judge::Limiter(lone) => {
-                let decision = &lone.judge(asked, &self.holds, &mut held);
+        let is_exempt = self.is_exempt(head);
+        let who = &self.who(head, is_exempt);
+        let action = match (who, &self.backend.judge) {
+            (Err(cause), _) => return Some(self.refuse_outright(head, *cause)),
+            (Ok(who), Judge::Policy(policy)) => {
+                let (tier, version) = (self.tier(head), policy.0.current());
+                let mut verdict =
+                    Verdict { policy: Source::Borrowed(version), findings: Findings::new() };
+                if let Verdict { policy: Source::Borrowed(version), findings } = &mut verdict {
+                    let asked = &self.ask(who, tier.as_deref(), is_exempt, head);
+                    version.judge(asked, self.terms.billing(), findings, &mut held.bill);
+                }
+                self.share(&verdict, request);
+                held.permits = verdict.findings.permits.take();
+                self.conclude(request, &verdict, &mut passage.stamp)
+            }
+            (Ok(who), Judge::Limiter(lone)) if !is_exempt => {
+                let (client, cost) = (&self.identifier.client(who), self.cost(head).unwrap_or(1));
+                let decision =
+                    &lone.judge((client, cost), self.billing_day(head), &self.holds, &mut held);
                 let quota = &lone.limiter.quota();
-                let judgement = self.of_lone_limit(&asked.client, quota, decision);
-                self.conclude(request, &judgement, &mut passage.stamp)
+                self.conclude(
+                    request,
+                    &self.of_lone_limit(client, quota, decision),
+                    &mut passage.stamp,
+                )
             }
-            Judge::Policy(policy) => {
-                let verdict = &mut policy.judge(asked, self.terms.billing(), &mut held.bill);
-                self.share(verdict, request);
-                held.permits = verdict.permits.take();
-                self.conclude(request, verdict, &mut passage.stamp)
-            }
-            Judge::Remote(_) => return None,
+            _ => Action::Pass,
         };
         Some(self.hand_on(action, held, request, passage))
     }
@@ -119,12 +116,15 @@ impl Gate {
             unreachable!("`decide` answers for every other backend");
         };
         let head = &Head::from(&*request);
-        let question = match self.question(head) {
-            Ok(Some(question)) => question,
-            Ok(None) => return self.hand_on(Action::Pass, Held::default(), request, passage),
+        let is_exempt = self.is_exempt(head);
+        if is_exempt && !self.backend.is_policy {
+            return self.hand_on(Action::Pass, Held::default(), request, passage);
+        }
+        let (who, tier) = match self.who(head, is_exempt) {
+            Ok(who) => (who, self.tier(head)),
             Err(cause) => return self.refuse_outright(head, cause),
         };
-        let asked = self.ask(&question, head);
+        let asked = self.ask(&who, tier.as_deref(), is_exempt, head);
         let (judgement, bill) = remote.judge(asked, self.terms.billing()).await;
         let action = match &judgement {
             RemoteJudgement::Limiter(quota, decision) => {
@@ -139,38 +139,55 @@ impl Gate {
         self.hand_on(action, Held { permits: None, bill }, request, passage)
     }
 
-    /// `None` if the request is exempt from a lone limiter. In a policy, it still meets the deny list.
+    #[inline]
+    fn is_exempt(&self, head: &Head<'_>) -> bool {
+        self.exemptions.iter().any(|exempts| exempts(head))
+    }
+
+    /// An exempt request needs no key. In a policy it still meets the deny list.
     #[inline(always)]
-    fn question<'a>(&self, head: &Head<'a>) -> Result<Option<Question<'a>>, Cause> {
-        let (exempt, is_policy) =
-            (self.exemptions.iter().any(|it| it(head)), self.backend.is_policy);
-        let who = match exempt {
-            true if !is_policy => return Ok(None),
-            // An exempt request needs no key.
-            true => Who::Name(Cow::Borrowed(b"")),
-            false => self.identifier.who(head)?,
-        };
-        let needs_address = is_policy && matches!(who, Who::Name(_));
-        Ok(Some(Question {
-            address: needs_address.then(|| self.identifier.address(head)).flatten(),
-            who,
-            tier: self.tier.as_ref().and_then(|tier| tier(head)),
-            cost: self.cost.as_ref().and_then(|cost| cost(head)),
-            billing_day: self.billing_day.as_ref().and_then(|day| day(head)),
-            exempt,
-        }))
+    fn who<'a>(&self, head: &Head<'a>, is_exempt: bool) -> Result<Who<'a>, Cause> {
+        if is_exempt { Ok(Who::Name(Cow::Borrowed(b""))) } else { self.identifier.who(head) }
+    }
+
+    #[inline]
+    fn tier(&self, head: &Head<'_>) -> Option<Cow<'static, str>> {
+        self.tier.as_ref().and_then(|tier| tier(head))
+    }
+
+    #[inline]
+    fn cost(&self, head: &Head<'_>) -> Option<u64> {
+        self.cost.as_ref().and_then(|cost| cost(head))
+    }
+
+    #[inline]
+    fn billing_day(&self, head: &Head<'_>) -> Option<u8> {
+        self.billing_day.as_ref().and_then(|day| day(head))
     }
 
     #[inline(always)]
-    fn ask<'a>(&self, question: &'a Question<'_>, head: &Head<'a>) -> Request<'a> {
-        let mut request = Request::new(self.identifier.client(&question.who));
-        request.route = self.backend.is_policy.then(|| (head.method.as_str(), full_path(head)));
-        request.address = request.address.or(question.address);
-        request.tier = question.tier.as_deref();
-        request.cost = question.cost;
-        request.billing_day = question.billing_day;
-        request.exempt = question.exempt;
-        request
+    fn ask<'a>(
+        &self,
+        who: &'a Who<'_>,
+        tier: Option<&'a str>,
+        exempt: bool,
+        head: &Head<'a>,
+    ) -> Request<'a> {
+        Request {
+            address: match who {
+                Who::Address(address) => Some(*address),
+                // Only a policy's lists need a named client's address.
+                Who::Name(_) => {
+                    self.backend.is_policy.then(|| self.identifier.address(head)).flatten()
+                }
+            },
+            client: self.identifier.client(who),
+            route: Some((head.method.as_str(), full_path(head))),
+            tier,
+            cost: self.cost(head),
+            billing_day: self.billing_day(head),
+            exempt,
+        }
     }
 
     /// Names a lone limiter's decision and reports it, as a policy does by itself.

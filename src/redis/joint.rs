@@ -138,12 +138,11 @@ impl<const N: usize> RedisLimits<N> {
         order.merge(&mut claims);
         let mut inquiries = claims.map(|claim| Inquiry::new(claim, operation));
         inquire(&mut inquiries, if operation == Operation::Peek { 0 } else { N }).await;
-        let decision = combined(N, |index| {
-            let Inquiry { claim, decision, .. } = &inquiries[index];
+        let decisions = inquiries.each_ref().map(|Inquiry { claim, decision, .. }| {
             // A limit goes unasked only when another has refused, so its stand-in never shows.
             decision.unwrap_or_else(|| claim.limiter.without_state(Outcome::Untracked))
         });
-        (decision, inquiries, order)
+        (combined(decisions.iter()), inquiries, order)
     }
 }
 

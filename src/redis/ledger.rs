@@ -94,7 +94,7 @@ pub struct RedisJointReceipt<const N: usize>(pub(super) [RedisReceipt; N]);
 impl<const N: usize> RedisJointReceipt<N> {
     /// The decision that admitted the request.
     pub fn decision(&self) -> Decision {
-        combined(N, |index| self.0[index].decision())
+        combined(self.0.iter().map(|receipt| &receipt.0.decision))
     }
 
     /// [Refunds](RedisReceipt::refund) every limit, and returns how many units each got back.

@@ -13,10 +13,13 @@ use std::sync::Arc;
 
 use arrayvec::ArrayVec;
 
+use super::claim::Noted;
+use super::step::Step;
 use super::{Blocks, Charge, Claim, Judged, MAX_LIMITS, Order, PerLimit};
 use crate::clock::CounterReading;
-use crate::engine::algorithm::{Rule, with_meter};
-use crate::engine::{Doubt, Lockouts, Snapshot, unspent};
+use crate::engine::algorithm::{Meter, Rule, with_meter};
+use crate::engine::table::Cell;
+use crate::engine::{Doubt, Lockouts, unspent};
 use crate::{Decision, Limiter};
 
 /// What only some requests have.
@@ -35,102 +38,85 @@ pub(crate) struct Extras<'a> {
 pub(crate) fn charge_all<L: Borrow<Arc<Limiter>>>(
     claims: &[Claim<L>],
     order: &Order,
-    Extras { blocks, bans }: Extras<'_>,
+    extras: Extras<'_>,
     judged: &mut [Option<Judged>],
 ) -> bool {
-    let mut claims = PerLimit::from_iter(claims.iter().map(|claim| claim.costing(claim.cost)));
-    order.merge(&mut claims);
-    let blocks_at = |index: usize| blocks.filter(|(at, _)| *at == index).map(|(_, blocks)| blocks);
-
-    let (mut reading, mut looks) = (CounterReading::default(), PerLimit::new());
-    for (index, claim) in claims.iter().enumerate() {
-        looks.push(match blocks_at(index) {
-            Some(blocks) => Look::Peeked(blocks.peek_n(claim.cost)),
-            None => Look::at(claim, &mut reading),
-        });
+    if !order.merges() {
+        return charge_merged(claims, order, extras, judged);
     }
-    let is_admitted = if looks.iter().all(Look::has_room) {
-        let mut charging = Charging::begin(&claims, judged);
-        charging.doubts.extend(bans.map(|(bans, tag)| bans.doubt(*tag)));
-        charging.charge_or_tell(order, |index, claim| match (blocks_at(index), &looks[index]) {
-            (Some(blocks), _) => blocks.check_n(claim.cost).into(),
-            (None, Look::Fits(step)) => step.store(claim).unwrap_or_else(|| claim.charge()),
-            (None, Look::Peeked(_)) => claim.charge(),
-        })
-    } else {
-        for ((judged, look), claim) in judged.iter_mut().zip(&looks).zip(&claims) {
-            *judged = Some(look.decision(claim).into());
-        }
-        false
-    };
+    let mut merged = PerLimit::from_iter(claims.iter().map(|claim| claim.costing(claim.cost)));
+    order.merge(&mut merged);
+    let is_admitted = charge_merged(&merged, order, extras, judged);
     order.merged().for_each(|(index, payer)| judged[index] = judged[payer]);
     is_admitted
 }
 
-/// What the first step learns of one claim.
-enum Look<'a> {
-    Fits(Step<'a>),
-    /// For a denial, a new key, or a rule that needs more than the key's cell.
-    Peeked(Decision),
-}
-
-/// A charge that has been worked out, but not stored.
-#[derive(Clone, Copy)]
-pub(super) struct Step<'a> {
-    pub(super) snapshot: Snapshot<'a>,
-    pub(super) next: u64,
-    /// The slot's total of refunds, which an undo needs from before the swap.
-    pub(super) refunded: u64,
-}
-
-impl<'a> Look<'a> {
-    #[inline]
-    fn at(claim: &Claim<&'a Arc<Limiter>>, reading: &mut CounterReading) -> Self {
-        let Claim { limiter, tag, cost } = *claim;
-        let now = || limiter.shared.timeline.loose_now_at(reading);
-        match limiter.engine().work_out_charge(tag, cost, now) {
-            Some((snapshot, next)) => {
-                let refunded = limiter.table().notes(snapshot.slot).refunded();
-                Self::Fits(Step { snapshot, next, refunded })
-            }
-            None => Self::Peeked(limiter.engine().counting_denials(tag, || claim.peek())),
+fn charge_merged<L: Borrow<Arc<Limiter>>>(
+    claims: &[Claim<L>],
+    order: &Order,
+    Extras { blocks, bans }: Extras<'_>,
+    judged: &mut [Option<Judged>],
+) -> bool {
+    let blocks_at = |index: usize| blocks.filter(|(at, _)| *at == index).map(|(_, blocks)| blocks);
+    let (mut reading, mut steps, mut has_room) =
+        (CounterReading::default(), [None; MAX_LIMITS], true);
+    for (index, claim) in claims.iter().enumerate() {
+        if blocks_at(index).is_none() {
+            steps[index] = work_out(claim, &mut reading);
+        }
+        if steps[index].is_none() {
+            let peeked = match blocks_at(index) {
+                Some(blocks) => blocks.peek_n(claim.cost),
+                None => claim.limiter().engine().counting_denials(claim.tag, || claim.peek()),
+            };
+            has_room &= peeked.is_allowed();
+            judged[index] = Some(peeked.into());
         }
     }
-
-    #[inline]
-    fn has_room(&self) -> bool {
-        !matches!(self, Self::Peeked(peeked) if !peeked.is_allowed())
-    }
-
-    /// The decision with nothing charged.
-    fn decision(&self, claim: &Claim<&Arc<Limiter>>) -> Decision {
-        match self {
-            Self::Fits(Step { snapshot, .. }) => {
-                with_meter!(&claim.limiter.cached.rule, |it| unspent(
-                    it,
-                    snapshot.state,
-                    claim.cost
-                ))
+    if !has_room {
+        for ((claim, step), judged) in claims.iter().zip(&steps).zip(judged) {
+            if let Some(step) = step {
+                let (limiter, state) = (claim.limiter(), step.snapshot(claim.limiter()).state);
+                with_meter!(&limiter.cached.rule, |it| *judged =
+                    Some(unspent(it, state, claim.cost).into()));
             }
-            Self::Peeked(peeked) => *peeked,
         }
+        return false;
     }
+    let mut charging = Charging::begin(claims, judged);
+    charging.judged[..claims.len()].iter_mut().for_each(|peeked| *peeked = None);
+    charging.raise_doubts();
+    if let Some((bans, tag)) = bans {
+        charging.doubts.push(bans.doubt(*tag));
+    }
+    charging.charge_or_tell(order, |index, claim, judged| match (&steps[index], blocks_at(index)) {
+        (Some(step), _) if step.swap() => step.record(claim.limiter(), claim.cost, judged),
+        (_, Some(blocks)) => *judged = Some(blocks.check_n(claim.cost).into()),
+        _ => *judged = Some(claim.charge()),
+    })
 }
 
-impl Step<'_> {
-    /// `None` if the cell has changed.
-    #[inline]
-    fn store(&self, claim: &Claim<&Arc<Limiter>>) -> Option<Judged> {
-        let rule = &claim.limiter.cached.rule;
-        let decision = with_meter!(rule, |it| self.snapshot.admit(it, claim.cost, self.next))?;
-        Some(self.stored(claim.limiter, decision))
-    }
-
-    #[inline]
-    pub(super) fn stored(&self, limiter: &Limiter, decision: Decision) -> Judged {
-        let noted = [self.refunded, limiter.cached.changes()];
-        Judged { decision, charge: Some(Charge::of(limiter, &self.snapshot, self.next, noted)) }
-    }
+/// `None` proves nothing: the key may be new or lack the units, or its rule may need a ring.
+///
+/// `reading` may be from before the cell is read, since a step only ever admits.
+#[inline(always)]
+fn work_out<'a>(
+    claim: &'a Claim<impl Borrow<Arc<Limiter>>>,
+    reading: &mut CounterReading,
+) -> Option<Step<'a>> {
+    let limiter = claim.limiter();
+    let found = limiter.engine().find_under_cached_rule(claim.tag)?;
+    with_meter!(&limiter.cached.rule, |meter| {
+        if meter.ring_words() > 0 || !meter.can_hold(claim.cost) {
+            return None;
+        }
+        let step = Step {
+            now: limiter.shared.timeline.loose_now_at(reading),
+            ..Step::at(found, Noted::of_slot(limiter, found.slot))
+        };
+        let (next, _) = meter.charge(step.snapshot(limiter).state, claim.cost)?;
+        Some(Step { next: Cell::live(limiter.cached.epoch, next), ..step })
+    })
 }
 
 /// Steps 2 and 3: a request whose charges may yet be undone.
@@ -145,28 +131,35 @@ pub(crate) struct Charging<'a, L> {
 impl<'a, L: Borrow<Arc<Limiter>>> Charging<'a, L> {
     #[inline]
     pub(crate) fn begin(claims: &'a [Claim<L>], judged: &'a mut [Option<Judged>]) -> Self {
-        let mut doubts = ArrayVec::new();
-        // A lone claim is never undone.
-        for claim in claims.iter().filter(|_| claims.len() > 1) {
+        Self { claims, judged, doubts: ArrayVec::new() }
+    }
+
+    /// Call it before the first charge. A lone claim is never undone, and needs no doubt.
+    #[inline]
+    pub(crate) fn raise_doubts(&mut self) {
+        for claim in self.claims.iter().filter(|_| self.claims.len() > 1) {
             if let Some(lockouts) = claim.limiter().engine().lockouts() {
-                doubts.push(lockouts.doubt(claim.tag));
+                self.doubts.push(lockouts.doubt(claim.tag));
             }
         }
-        Self { claims, judged, doubts }
     }
 
     /// Charges each claim that is not charged yet, in `order`. If one is refused, this undoes all
     /// the others, and returns that one's index and its denial.
+    ///
+    /// `charge_one` writes what the claim got in place, since that is slow to copy.
     #[inline]
     pub(crate) fn charge(
         &mut self,
         order: &Order,
-        mut charge_one: impl FnMut(usize, &Claim<L>) -> Judged,
+        mut charge_one: impl FnMut(usize, &Claim<L>, &mut Option<Judged>),
     ) -> Result<(), (usize, Decision)> {
         for index in order.indices() {
             if self.judged[index].is_none() {
-                let judged = self.judged[index].insert(charge_one(index, &self.claims[index]));
-                if !judged.decision.is_allowed() {
+                charge_one(index, &self.claims[index], &mut self.judged[index]);
+                if let Some(judged) = &self.judged[index]
+                    && !judged.decision.is_allowed()
+                {
                     let denial = judged.decision;
                     self.undo_where(|_| true);
                     return Err((index, denial));
@@ -180,9 +173,9 @@ impl<'a, L: Borrow<Arc<Limiter>>> Charging<'a, L> {
     /// balance. Returns whether all were charged.
     #[inline]
     pub(super) fn charge_or_tell(
-        mut self,
+        &mut self,
         order: &Order,
-        charge_one: impl FnMut(usize, &Claim<L>) -> Judged,
+        charge_one: impl FnMut(usize, &Claim<L>, &mut Option<Judged>),
     ) -> bool {
         let Err((refuser, denial)) = self.charge(order, charge_one) else { return true };
         for (index, claim) in self.claims.iter().enumerate() {

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::sync::Arc;
 
 use crate::engine::algorithm::{Rule, with_meter};
-use crate::engine::table::{Cell, Slot};
+use crate::engine::table::{Cell, Notes, Slot};
 use crate::engine::{Host, Snapshot};
 use crate::setup::Capability;
 use crate::time::Ticks;
@@ -39,13 +39,23 @@ pub(crate) struct Charge {
     /// The key's word without the charge, and its cell with it.
     pub(crate) found: u64,
     pub(super) left: Cell,
-    /// The slot's total of refunds, and the number of quota changes.
-    pub(super) refunded: u64,
+    pub(super) noted: Noted,
+    /// The number of quota changes.
     pub(super) changes: u64,
     /// The child of a `fork` has a copy of the charge, which is not its own to give back.
     pub(super) seat: u64,
     /// Set for a reservation: the slot's latest turn before and after it was made.
     pub(super) turn: Option<(Ticks, Ticks)>,
+}
+
+/// What a charge reads between its cell and its swap, to tell later what has been given back since.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Noted {
+    /// Its slot's total of refunds.
+    Refunded(u64),
+    /// The table's count of voids, which spares a cache miss. It is enough for an undo, which follows
+    /// its charge at once.
+    Voids(u64),
 }
 
 impl From<Decision> for Judged {
@@ -55,20 +65,36 @@ impl From<Decision> for Judged {
     }
 }
 
+impl Noted {
+    #[inline(always)]
+    pub(super) fn of_slot(limiter: &Limiter, slot: Slot) -> Self {
+        Self::Refunded(limiter.table().notes(slot).refunded())
+    }
+
+    /// The most units that can have been refunded since, now that the slot's total is `total`. `None`
+    /// if the charge may have been voided.
+    pub(super) fn refunded_since(self, limiter: &Limiter, total: u64) -> Option<u64> {
+        match self {
+            Self::Refunded(then) => Notes::units_between(then, total),
+            Self::Voids(then) => (limiter.table().voids() == then).then_some(u64::MAX),
+        }
+    }
+}
+
 impl Charge {
-    /// For swapping `next` into the cell of `snapshot`. `refunded` and `changes` must be read after
+    /// For swapping `next` into the cell of `snapshot`. `noted` and `changes` must be read after
     /// that cell, and before the swap.
     #[inline(always)]
     pub(super) fn of(
         limiter: &Limiter,
         snapshot: &Snapshot<'_>,
         next: u64,
-        [refunded, changes]: [u64; 2],
+        (noted, changes): (Noted, u64),
     ) -> Self {
         let Snapshot { slot, epoch, state, .. } = *snapshot;
         let (left, seat) = (Cell::live(epoch, next), limiter.seat());
         let (made_at, at, found) = (state.now, state.now, state.word);
-        Self { slot, made_at, at, found, left, refunded, changes, seat, turn: None }
+        Self { slot, made_at, at, found, left, noted, changes, seat, turn: None }
     }
 
     /// The charge as a reservation, whose turn is `at`.
@@ -144,8 +170,7 @@ impl<L: Borrow<Arc<Limiter>>> Claim<L> {
     #[inline]
     pub(crate) fn commit(&self, snapshot: &Snapshot<'_>, rule: &Rule, next: u64) -> Option<Judged> {
         let limiter = self.limiter();
-        let noted =
-            [limiter.table().notes(snapshot.slot).refunded(), limiter.engine().own_changes()];
+        let noted = (Noted::of_slot(limiter, snapshot.slot), limiter.engine().own_changes());
         let decision = with_meter!(rule, |meter| snapshot.admit(meter, self.cost, next))?;
         Some(Judged { decision, charge: Some(Charge::of(limiter, snapshot, next, noted)) })
     }

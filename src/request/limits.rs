@@ -3,11 +3,11 @@
 use std::array::from_fn;
 use std::sync::Arc;
 
-use super::buckets::try_buckets;
+use super::buckets::{Stored, finish_after_a_race, try_buckets, unrolled};
 use super::charge::{Extras, charge_all};
 use super::members::{IntoLimits, Member};
 use super::order::require_joinable;
-use super::{Blocks, Claim, JointReceipt, Judged, Order, Receipt, Ticket};
+use super::{Blocks, Claim, JointReceipt, Order, Receipt, Ticket};
 use crate::decision::ranking::combined;
 use crate::platform::hint::unlikely;
 use crate::setup::Capability;
@@ -37,8 +37,10 @@ use crate::{Decision, Error, Key, Limiter};
 #[derive(Clone, Debug)]
 pub struct Limits<const N: usize> {
     pub(crate) members: [Member; N],
-    /// `None` if it depends on the keys, or one of the limits is blocks.
+    /// `None` if it depends on the keys.
     order: Option<Order>,
+    /// Whether every limit is a plain bucket, and the order is known.
+    are_buckets: bool,
 }
 
 type Claims<'a, const N: usize> = [Claim<&'a Arc<Limiter>>; N];
@@ -65,9 +67,10 @@ impl<const N: usize> Limits<N> {
                  sliding-window-log or other blocks; join their limiter in their place",
             ));
         }
-        let has_blocks = members.iter().any(|member| member.blocks.is_some());
-        let order = Order::for_any_keys(&limiters).filter(|_| !has_blocks);
-        Ok(Self { members, order })
+        let order = Order::for_any_keys(&limiters);
+        let is_bucket = |it: &Member| it.blocks.is_none() && it.limiter.cached.is_whole_bucket();
+        let are_buckets = order.is_some() && members.iter().all(is_bucket);
+        Ok(Self { members, order, are_buckets })
     }
 
     /// Spends one unit of `key` in each.
@@ -79,16 +82,22 @@ impl<const N: usize> Limits<N> {
     /// Spends `cost` units of `key` in each.
     #[inline(always)]
     pub fn check_n(&self, key: impl Key, cost: u64) -> Decision {
-        self.check_claims(from_fn(
+        let key = &key;
+        self.check_claims(
             #[inline(always)]
-            |index| self.members[index].claim(&key, cost),
-        ))
+            move |index| self.members[index % N].claim(key, cost),
+        )
     }
 
     /// Spends in each limit the key and cost at its index.
     #[inline(always)]
     pub fn check_each(&self, requests: [(&dyn Key, u64); N]) -> Decision {
-        self.check_claims(self.claims(requests))
+        // Hashed first, while the compiler still knows each key's type.
+        let claims = self.claims(requests);
+        self.check_claims(
+            #[inline(always)]
+            |index| claims[index % N],
+        )
     }
 
     /// [`check_each`](Self::check_each), with a receipt. Blocks give none, so the budget behind
@@ -97,13 +106,12 @@ impl<const N: usize> Limits<N> {
     /// # Errors
     /// The decision, if it is a denial.
     pub fn charge(&self, requests: [(&dyn Key, u64); N]) -> Result<JointReceipt<N>, Decision> {
-        let claims = self.claims(requests);
-        let (is_admitted, judged) = self.charge_claims(&claims, None);
-        if !is_admitted {
-            return Err(combined(N, |index| judged[index].decision));
+        let (claims, mut judged) = (self.claims(requests), [None; N]);
+        if !charge_all(&claims, &self.order_of(&claims), Extras::default(), &mut judged) {
+            return Err(combined(judged.iter().flatten().map(|judged| &judged.decision)));
         }
         Ok(JointReceipt(from_fn(|index| {
-            Receipt(Ticket::new(claims[index].owned(), judged[index]))
+            Receipt(Ticket::new(claims[index].owned(), judged[index].expect("it was charged")))
         })))
     }
 
@@ -121,48 +129,55 @@ impl<const N: usize> Limits<N> {
     pub fn peek_each(&self, requests: [(&dyn Key, u64); N]) -> Decision {
         let mut claims = self.claims(requests);
         self.order_of(&claims).merge(&mut claims);
-        self.conclude(from_fn(|index| match &self.members[index].blocks {
+        let decisions: [Decision; N] = from_fn(|index| match &self.members[index].blocks {
             Some(blocks) => blocks.peek_n(claims[index].cost),
             None => claims[index].peek(),
-        }))
+        });
+        self.conclude(decisions.each_ref())
     }
 
     #[inline(always)]
     pub(crate) fn claims(&self, requests: [(&dyn Key, u64); N]) -> Claims<'_, N> {
-        from_fn(
-            #[inline(always)]
-            |index| self.members[index].claim(requests[index].0, requests[index].1),
-        )
+        let mut claims = [Claim { limiter: &self.members[0].limiter, tag: 0, cost: 0 }; N];
+        unrolled!(for index in 0..N => {
+            claims[index] = self.members[index].claim(requests[index].0, requests[index].1);
+        });
+        claims
     }
 
     #[inline(always)]
-    fn check_claims(&self, claims: Claims<'_, N>) -> Decision {
-        if let Some(order) = &self.order
-            && let Some(decision) = try_buckets(claims, order)
-        {
-            return decision;
-        }
+    fn check_claims<'a>(&self, claim_of: impl Fn(usize) -> Claim<&'a Arc<Limiter>>) -> Decision {
+        let stored = match (self.are_buckets, &self.order) {
+            (true, Some(order)) => match try_buckets(&claim_of, order) {
+                Ok(decision) => return decision,
+                Err(stored) => stored,
+            },
+            _ => [None; N],
+        };
         unlikely();
-        self.check_any(claims).copied()
+        self.check_any(
+            from_fn(
+                #[inline(always)]
+                |index| claim_of(index),
+            ),
+            stored,
+        )
+        .copied()
     }
 
     #[inline(never)]
-    fn check_any(&self, claims: Claims<'_, N>) -> Decision {
-        self.conclude(self.charge_claims(&claims, self.blocks()).1.map(|judged| judged.decision))
-    }
-
-    fn charge_claims(
-        &self,
-        claims: &Claims<'_, N>,
-        blocks: Option<(usize, &Blocks)>,
-    ) -> (bool, [Judged; N]) {
+    fn check_any(&self, claims: Claims<'_, N>, stored: Stored<'_, N>) -> Decision {
+        if stored[0].is_some() {
+            return finish_after_a_race(claims, &self.order_of(&claims), &stored);
+        }
+        let (blocks, mut judged) = (self.blocks(), [None; N]);
         let order =
-            blocks.iter().fold(self.order_of(claims), |it, (last, _)| it.ending_with(*last));
-        let mut judged = [None; N];
-        let is_admitted = charge_all(claims, &order, Extras { blocks, bans: None }, &mut judged);
-        (is_admitted, judged.map(|judged| judged.expect("every claim was judged")))
+            blocks.iter().fold(self.order_of(&claims), |it, (last, _)| it.ending_with(*last));
+        charge_all(&claims, &order, Extras { blocks, bans: None }, &mut judged);
+        self.conclude(judged.each_ref().map(|it| &it.as_ref().expect("it was judged").decision))
     }
 
+    #[inline]
     fn order_of(&self, claims: &Claims<'_, N>) -> Order {
         self.order.unwrap_or_else(|| Order::of(claims))
     }
@@ -171,13 +186,14 @@ impl<const N: usize> Limits<N> {
         self.members.iter().enumerate().find_map(|(index, it)| Some((index, it.blocks.as_ref()?)))
     }
 
-    fn conclude(&self, mut decisions: [Decision; N]) -> Decision {
+    #[inline]
+    fn conclude(&self, mut decisions: [&Decision; N]) -> Decision {
         // What is left of one thread's block says nothing of any budget, so another limit speaks.
         if let Some((index, _)) = self.blocks()
-            && decisions.iter().all(Decision::is_allowed)
+            && decisions.iter().all(|decision| decision.is_allowed())
         {
             decisions[index] = decisions[(index + 1) % N];
         }
-        combined(N, |index| decisions[index])
+        combined(decisions.into_iter())
     }
 }

@@ -20,6 +20,7 @@ mod receipt;
 mod refund;
 #[cfg(feature = "policy")]
 mod shared;
+mod step;
 mod ticket;
 
 pub use blocks::Blocks;

@@ -36,6 +36,8 @@ pub(crate) fn require_joinable(
     }
 }
 
+const AS_GIVEN: [u8; MAX_LIMITS] = [0, 1, 2, 3, 4, 5, 6, 7];
+
 /// The order of a request's claims, and which of them name one budget.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Order {
@@ -50,7 +52,6 @@ impl Order {
     /// `rank` gives equal values to the claims of one budget, and to no others.
     #[inline]
     pub(crate) fn by<R: Ord>(count: usize, rank: impl Fn(usize) -> R) -> Self {
-        const AS_GIVEN: [u8; MAX_LIMITS] = [0, 1, 2, 3, 4, 5, 6, 7];
         let mut order = Self { sequence: AS_GIVEN, payers: AS_GIVEN, count: count as u8 };
         if count > 1 {
             let ranks = PerLimit::from_iter((0..count).map(rank));
@@ -73,7 +74,7 @@ impl Order {
     /// limiter is named twice.
     pub(super) fn for_any_keys(limiters: &[&Limiter]) -> Option<Self> {
         let order = Self::by(limiters.len(), |index| rank(limiters[index]));
-        order.merged().next().is_none().then_some(order)
+        (!order.merges()).then_some(order)
     }
 
     /// This order, but with the claim at `index` first.
@@ -102,6 +103,12 @@ impl Order {
     #[inline]
     pub(crate) fn indices(&self) -> impl Iterator<Item = usize> {
         self.sequence[..self.count.into()].iter().map(|&index| index.into())
+    }
+
+    /// Whether any budget is named twice.
+    #[inline]
+    pub(super) fn merges(&self) -> bool {
+        self.payers != AS_GIVEN
     }
 
     /// Each claim that names the budget of an earlier one, as its index and that one's.

@@ -4,7 +4,6 @@
 use super::{Charge, Claim};
 use crate::engine::Host;
 use crate::engine::algorithm::{InFlight, Rule};
-use crate::engine::table::Notes;
 
 impl Claim {
     /// Keeps the permit in `held` from lapsing, or takes it anew if it has lapsed. Returns false if
@@ -39,7 +38,7 @@ impl Claim {
         let renewed = limiter.engine().update_if_present(self.tag, |snapshot, rule| {
             let total = limiter.table().notes(snapshot.slot).refunded();
             let is_good = (snapshot.slot, limiter.seat()) == (charge.slot, charge.seat)
-                && Notes::units_between(charge.refunded, total).is_some();
+                && charge.noted.refunded_since(limiter, total).is_some();
             match meter.renew(snapshot.state, charge.left.word(), self.cost).filter(|_| is_good) {
                 // The word goes idle no sooner than it did, so it needs no mark.
                 Some(next) => self.commit(&snapshot, rule, next).map(|judged| judged.charge),

@@ -67,7 +67,7 @@ pub struct JointReceipt<const N: usize>(pub(crate) [Receipt; N]);
 impl<const N: usize> JointReceipt<N> {
     /// The decision that admitted the charge.
     pub fn decision(&self) -> Decision {
-        combined(N, |index| self.0[index].decision())
+        combined(self.0.iter().map(|receipt| &receipt.0.decision))
     }
 
     /// Each limit's part, with its own decision and cost.

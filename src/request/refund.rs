@@ -12,6 +12,9 @@
 //! That leaves a refund that stalls before its CAS, while another refund and new charges bring the
 //! word back to what it expects. The total has then moved. So the refund reads it once more after
 //! its CAS, and charges back whatever is no longer due.
+//!
+//! A check of plain buckets reads no total, since it nearly never undoes a charge. If it must, it
+//! gives back the cost less all refill since, which is safe whatever else has been refunded.
 
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -19,7 +22,6 @@ use std::sync::Arc;
 use super::{Charge, Claim};
 use crate::Limiter;
 use crate::engine::algorithm::{Meter, RefundRequest, Rule, State, with_meter};
-use crate::engine::table::Notes;
 use crate::engine::{Host, Snapshot};
 
 impl<L: Borrow<Arc<Limiter>>> Claim<L> {
@@ -59,7 +61,7 @@ impl<L: Borrow<Arc<Limiter>>> Claim<L> {
                     // A faster quota pays a reservation off before its turn.
                     at: if is_same_rule || !rule.refills() { charge.at } else { charge.made_at },
                     word_after: left.word(),
-                    refunded_since: Notes::units_between(charge.refunded, total)?,
+                    refunded_since: charge.noted.refunded_since(limiter, total)?,
                     latest_turn: notes.latest_turn(),
                     shortest_unit: (!is_same_rule)
                         .then(|| limiter.region().header.rules.shortest_unit()),

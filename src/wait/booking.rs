@@ -31,11 +31,11 @@ pub(super) fn book<const MOST: usize>(
     }
     let (mut judged, mut delay) = ([None; MOST], 0);
     let mut charging = Charging::begin(claims, &mut judged);
+    charging.raise_doubts();
     loop {
-        let booked = charging.charge(&order, |_, claim| {
-            let judged = claim.reserve(delay..=at_most);
+        let booked = charging.charge(&order, |_, claim, judged| {
+            let judged = judged.insert(claim.reserve(delay..=at_most));
             delay = judged.charge.map_or(delay, |charge| charge.delay().max(delay));
-            judged
         });
         booked.map_err(|(index, denial)| refused_by(claims, index, denial))?;
         if !charging.undo_where(|charge| !holds_for(charge, delay)) {

@@ -124,7 +124,7 @@ pub(super) fn refused_by(claims: &[Claim], index: usize, denial: Decision) -> De
 
 /// The decision that stands for `decisions`. As in [`refused_by`], a lone one names no limit.
 pub(super) fn worst_of(decisions: &[Decision]) -> Decision {
-    if let [only] = decisions { *only } else { combined(decisions.len(), |index| decisions[index]) }
+    if let [only] = decisions { *only } else { combined(decisions.iter()) }
 }
 
 /// Refuses a new request that is barred, or whose turn by `waits` is further off than `at_most`.

@@ -77,7 +77,7 @@ impl Claim {
             let state = State { now: self.now(), ..snapshot.state };
             let next = self.paused_word(rule, state, length.min(MAX_SPAN)).max(state.word);
             // A refund would end it early too.
-            self.limiter.table().notes(snapshot.slot).void_receipts();
+            self.limiter.table().void_receipts(snapshot.slot);
             with_meter!(rule, |meter| snapshot.admit(meter, 0, next)).inspect(|_| has_slot = true)
         });
         has_slot

@@ -315,7 +315,9 @@ impl<'a> Table<'a> {
     pub(super) fn wipe(&self, slot: Slot) {
         let ring = self.ring(slot);
         (0..ring.0.len()).for_each(|index| ring.clear_if_below(index, u64::MAX));
-        self.notes.get(slot.0).inspect(|notes| notes.forgive_all());
+        if !self.notes.is_empty() {
+            self.forgive_all(slot);
+        }
     }
 
     pub(crate) fn count_taken(&self, expiry: impl Expiry) -> usize {

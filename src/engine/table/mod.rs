@@ -61,6 +61,8 @@ pub(crate) struct Table<'a> {
     notes: &'a [Notes],
     rings: &'a [AtomicU64],
     horizon: &'a AtomicU64,
+    /// How often the receipts of any slot have been voided.
+    voids: &'a AtomicU64,
 }
 
 impl Geometry {
@@ -77,7 +79,7 @@ impl<'a> Table<'a> {
     pub(crate) fn carve(
         carver: &mut Carver<'a>,
         geometry: Geometry,
-        horizon: &'a AtomicU64,
+        [horizon, voids]: [&'a AtomicU64; 2],
     ) -> Self {
         Self {
             lines: carver.take(geometry.lines()),
@@ -85,6 +87,7 @@ impl<'a> Table<'a> {
             notes: carver.take(geometry.noted_slots()),
             rings: carver.take(geometry.all_ring_words()),
             horizon,
+            voids,
             geometry,
         }
     }
@@ -234,6 +237,28 @@ impl<'a> Table<'a> {
     #[inline(always)]
     pub(crate) fn notes(&self, Slot(index): Slot) -> &'a Notes {
         &self.notes[index]
+    }
+
+    /// Makes the slot's open receipts worthless, because the debt that they stand for is forgiven or
+    /// replaced. Call it before the swap that does so.
+    pub(crate) fn void_receipts(&self, slot: Slot) {
+        // Relaxed: that swap publishes it.
+        self.voids.fetch_add(1, Ordering::Relaxed);
+        self.notes(slot).add_void();
+    }
+
+    /// For a reset: voids the slot's receipts, and forgets its reserved turns.
+    pub(crate) fn forgive_all(&self, slot: Slot) {
+        self.void_receipts(slot);
+        self.notes(slot).forget_turns();
+    }
+
+    /// While this count stands still, no slot's receipts have been voided. It tells less than a
+    /// slot's notes, but is in a cache line that all keys share.
+    #[inline(always)]
+    pub(crate) fn voids(&self) -> u64 {
+        // Relaxed: it is read after a cell, which orders it.
+        self.voids.load(Ordering::Relaxed)
     }
 
     /// Keeps `slot` from changing hands until `time`. Call it before lowering the slot's word.

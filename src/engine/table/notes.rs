@@ -40,14 +40,12 @@ impl Notes {
         rise
     }
 
-    /// Makes every open receipt worthless, because the debt that it stood for is forgiven.
-    pub(crate) fn void_receipts(&self) {
+    /// Raises the total past every open receipt.
+    pub(super) fn add_void(&self) {
         self.add_refund(u64::MAX);
     }
 
-    /// For a reset: voids the receipts, and forgets the reserved turns.
-    pub(crate) fn forgive_all(&self) {
-        self.void_receipts();
+    pub(super) fn forget_turns(&self) {
         self.remove_turn((0, self.latest_turn()));
     }
 

@@ -1,55 +1,42 @@
 //! The switch that holds a limit's mode, which an operator can flip while checks read it.
 
-use atomic::Atomic;
-use bytemuck::NoUninit;
-
-use crate::platform::sync::Ordering;
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::policy::config::Mode;
 
-/// A [`Mode`] without the padding that an atomic cannot hold.
-#[derive(Clone, Copy, NoUninit)]
-#[repr(C, align(2))]
-struct Setting(Kind, u8);
+// The numbers up to 100 stand for percentages.
+const ENFORCE: u64 = 101;
+const SHADOW: u64 = 102;
+const OFF: u64 = 103;
 
-#[derive(Clone, Copy, NoUninit)]
-#[repr(u8)]
-enum Kind {
-    Enforce,
-    Shadow,
-    Off,
-    Percent,
-}
-
-const _: () = assert!(Atomic::<Setting>::is_lock_free());
-
-/// Every access is Relaxed: the setting is the whole message and publishes no other memory.
-pub(crate) struct ModeSwitch(Atomic<Setting>);
+/// Every access is Relaxed: the mode is the whole message and publishes no other memory.
+pub(crate) struct ModeSwitch(AtomicU64);
 
 impl ModeSwitch {
     pub(crate) fn new(mode: Mode) -> Self {
-        Self(Atomic::new(Self::setting(mode)))
+        Self(AtomicU64::new(number_of(mode)))
     }
 
     pub(crate) fn set(&self, mode: Mode) {
-        self.0.store(Self::setting(mode), Ordering::Relaxed);
+        self.0.store(number_of(mode), Ordering::Relaxed);
     }
 
     #[inline]
     pub(crate) fn get(&self) -> Mode {
         match self.0.load(Ordering::Relaxed) {
-            Setting(Kind::Enforce, _) => Mode::Enforce,
-            Setting(Kind::Shadow, _) => Mode::Shadow,
-            Setting(Kind::Off, _) => Mode::Off,
-            Setting(Kind::Percent, percent) => Mode::EnforcePercent(percent),
+            ENFORCE => Mode::Enforce,
+            SHADOW => Mode::Shadow,
+            OFF => Mode::Off,
+            percent => Mode::EnforcePercent(percent as u8),
         }
     }
+}
 
-    fn setting(mode: Mode) -> Setting {
-        match mode {
-            Mode::Enforce => Setting(Kind::Enforce, 0),
-            Mode::Shadow => Setting(Kind::Shadow, 0),
-            Mode::Off => Setting(Kind::Off, 0),
-            Mode::EnforcePercent(percent) => Setting(Kind::Percent, percent),
-        }
+/// `mode` is valid.
+fn number_of(mode: Mode) -> u64 {
+    match mode {
+        Mode::Enforce => ENFORCE,
+        Mode::Shadow => SHADOW,
+        Mode::Off => OFF,
+        Mode::EnforcePercent(percent) => percent.into(),
     }
 }

@@ -11,7 +11,7 @@ use super::findings::{AppliedLimit, Findings, Status};
 use super::request::Request;
 use crate::Limiter;
 use crate::engine::Lockouts;
-use crate::policy::state::{Tables, Version};
+use crate::policy::state::{Bans, Tables, Version};
 use crate::request::{
     Claim, Extras, MAX_LIMITS, Order, PerLimit, SharedTickets, Ticket, charge_all,
 };
@@ -21,27 +21,26 @@ use crate::setup::Capability;
 type InBans<'a> = (Lockouts<'a, Limiter>, u64);
 
 impl Version<Tables> {
-    /// Selects the request's limits, charges them and concludes. Returns an admitted request's
-    /// permits and its bill.
-    #[inline]
+    /// Selects the request's limits, charges them and concludes. An admitted request's permits go
+    /// into `findings`, and its other tickets into `bill`.
+    #[inline(always)]
     pub(crate) fn judge(
         &self,
         request: &Request<'_>,
         billing: Billing,
         findings: &mut Findings,
-    ) -> (Option<SharedTickets>, Bill) {
+        bill: &mut Bill,
+    ) {
         let policy = &*self.compiled;
         findings.select(policy, request);
-        let held = match self.bans.get() {
+        let bill = findings.needs_bill(policy, billing).then_some(bill);
+        match self.bans.get() {
             Some(bans) if findings.meets_bans() => {
-                let (in_bans, is_automatic) =
-                    (bans.locate(request.client), bans.layout.is_automatic);
-                self.charge_unless_banned(request, billing, findings, in_bans, is_automatic)
+                self.charge_unless_banned(request, findings, bill, bans)
             }
-            _ => self.charge_and_conclude(request, billing, findings, None),
-        };
+            _ => self.charge_and_conclude(request, findings, bill, None),
+        }
         findings.report(policy, &request.client);
-        held
     }
 
     /// As [`judge`](Self::judge), with nothing charged, counted or reported.
@@ -59,26 +58,22 @@ impl Version<Tables> {
     fn charge_unless_banned(
         &self,
         request: &Request<'_>,
-        billing: Billing,
         findings: &mut Findings,
-        in_bans: InBans<'_>,
-        is_automatic: bool,
-    ) -> (Option<SharedTickets>, Bill) {
-        if self.refuse_if_banned(request, findings, &in_bans) {
-            findings.conclude(&self.compiled);
-            return Default::default();
+        bill: Option<&mut Bill>,
+        bans: &Bans,
+    ) {
+        let in_bans @ (lockouts, tag) = &bans.locate(request.client);
+        if self.refuse_if_banned(request, findings, in_bans) {
+            return findings.conclude(&self.compiled);
         }
-        let (lockouts, tag) = &in_bans;
-        let watch = is_automatic.then(|| lockouts.watch(*tag));
-        let held =
-            self.charge_and_conclude(request, billing, findings, is_automatic.then_some(&in_bans));
+        let watch = bans.layout.is_automatic.then(|| lockouts.watch(*tag));
+        self.charge_and_conclude(request, findings, bill, watch.is_some().then_some(in_bans));
         if let Some(watch) = watch
             && findings.is_over_a_quota()
             && let Some(ban) = lockouts.strike(*tag, &watch)
         {
             findings.note_ban(ban);
         }
-        held
     }
 
     fn refuse_if_banned(
@@ -97,15 +92,12 @@ impl Version<Tables> {
     fn charge_and_conclude(
         &self,
         request: &Request<'_>,
-        billing: Billing,
         findings: &mut Findings,
+        bill: Option<&mut Bill>,
         bans: Option<&InBans<'_>>,
-    ) -> (Option<SharedTickets>, Bill) {
+    ) {
         let policy = &*self.compiled;
-        let needs_bill = findings.needs_bill(policy, billing);
-        if let [only] = &mut findings.applied[..]
-            && !(needs_bill || policy.has_permits)
-        {
+        if let ([only], None, false) = (&mut findings.applied[..], &bill, policy.has_permits) {
             // With no other limit and nobody to hold a ticket, nothing can undo the charge.
             let (claim, table) = (self.claim(only, request), &self.limits[only.limit].generation);
             table.pass_on(
@@ -114,20 +106,19 @@ impl Version<Tables> {
                 request.billing_day,
                 only.decision.insert(claim.check()),
             );
-            findings.conclude(policy);
-            return Default::default();
+            return findings.conclude(policy);
         }
-        self.charge_several(request, needs_bill, findings, bans)
+        self.charge_several(request, findings, bill, bans);
     }
 
     #[inline(never)]
     fn charge_several(
         &self,
         request: &Request<'_>,
-        needs_bill: bool,
         findings: &mut Findings,
+        bill: Option<&mut Bill>,
         bans: Option<&InBans<'_>>,
-    ) -> (Option<SharedTickets>, Bill) {
+    ) {
         let (policy, mut tickets) = (&*self.compiled, Vec::new());
         let (enforced, shadows) = (findings.indices(true), findings.indices(false));
         for group in enforced.chunks(MAX_LIMITS).chain(shadows.chunks(1)) {
@@ -145,7 +136,7 @@ impl Version<Tables> {
                 let decision = applied.decision.insert(judged.decision);
                 if is_admitted {
                     table.pass_on(claim.tag, claim.cost, day, decision);
-                    if needs_bill || claim.limiter.can(Capability::Permits) {
+                    if bill.is_some() || claim.limiter.can(Capability::Permits) {
                         tickets.push((
                             index,
                             Ticket::new(claim.owned(), *judged).with_heirs(table.heirs(day)),
@@ -155,14 +146,13 @@ impl Version<Tables> {
             }
         }
         findings.conclude(policy);
-        if findings.status != Status::Allowed {
-            return Default::default();
+        if findings.status == Status::Allowed && !tickets.is_empty() {
+            let permits = tickets.extract_if(.., |(_, ticket)| ticket.is_permit());
+            findings.permits = SharedTickets::of(permits.map(|(_, permit)| (permit, ())).collect());
+            if let Some(bill) = bill {
+                *bill = findings.bill(policy, tickets);
+            }
         }
-        let permits = tickets.extract_if(.., |(_, ticket)| ticket.is_permit());
-        (
-            SharedTickets::of(permits.map(|(_, permit)| (permit, ())).collect()),
-            findings.bill(policy, tickets),
-        )
     }
 
     #[inline(always)]

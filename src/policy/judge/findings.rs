@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::request::PerLimit;
+use crate::request::{PerLimit, SharedTickets};
 use crate::{Decision, Outcome};
 
 /// What becomes of a request.
@@ -48,6 +48,8 @@ pub(crate) struct Findings {
     pub(super) new_ban: Option<Duration>,
     /// The policy has network lists, and the request had no address to look up.
     pub(super) lacks_address: bool,
+    /// Of an admitted request, from its limits on requests in flight.
+    pub(crate) permits: Option<SharedTickets>,
 }
 
 #[derive(Clone)]
@@ -73,6 +75,7 @@ impl Findings {
             binding: None,
             new_ban: None,
             lacks_address: false,
+            permits: None,
         }
     }
 

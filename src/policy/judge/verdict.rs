@@ -21,7 +21,6 @@ use crate::{Decision, Quota};
 pub struct Verdict {
     pub(crate) policy: Source,
     pub(crate) findings: Findings,
-    pub(crate) permits: Option<SharedTickets>,
 }
 
 /// The version of the policy that gave a verdict.
@@ -90,7 +89,7 @@ impl Verdict {
     /// [Renews](crate::Receipt::renew) the request's permits, and returns whether it still has them
     /// all. The HTTP layer does this by itself.
     pub fn renew(&self) -> bool {
-        self.permits.as_ref().is_none_or(SharedTickets::renew)
+        self.findings.permits.as_ref().is_none_or(SharedTickets::renew)
     }
 
     /// The client's tier; `custom` for a client that is blocked or has limits of its own.
@@ -137,11 +136,7 @@ impl Verdict {
 
 impl Clone for Verdict {
     fn clone(&self) -> Self {
-        Self {
-            policy: Source::Owned(Arc::clone(&self.policy)),
-            findings: self.findings.clone(),
-            permits: self.permits.clone(),
-        }
+        Self { policy: Source::Owned(Arc::clone(&self.policy)), findings: self.findings.clone() }
     }
 }
 

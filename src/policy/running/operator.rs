@@ -29,7 +29,7 @@ impl Policy {
     pub fn peek<'a>(&self, request: impl Into<Request<'a>>) -> Verdict {
         let (version, mut findings) = (self.0.current(), Findings::new());
         version.peek(&request.into(), &mut findings);
-        Verdict { policy: Source::Borrowed(version), findings, permits: None }
+        Verdict { policy: Source::Borrowed(version), findings }
     }
 
     /// Gives the client its whole budget back in every tier and rule, and ends its ban.

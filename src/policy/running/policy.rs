@@ -42,30 +42,18 @@ impl Policy {
     /// Judges a request and charges it if it passes. Takes no lock, even during a reload.
     #[inline]
     pub fn check(&self, request: Request<'_>) -> Verdict {
-        self.judge(&request, Billing::Never, &mut Bill::default())
+        let (version, mut findings) = (self.0.current(), Findings::new());
+        version.judge(&request, Billing::Never, &mut findings, &mut Bill::default());
+        Verdict { policy: Source::Borrowed(version), findings }
     }
 
     /// [`check`](Self::check), with a [`Bill`] by which to refund or settle the charge once the
     /// outcome is known. A refused request's bill is empty.
     pub fn charge(&self, request: Request<'_>) -> (Verdict, Bill) {
-        let mut bill = Bill::default();
-        (self.judge(&request, Billing::Always, &mut bill), bill)
-    }
-
-    /// Inlined, and with the bill apart, so that the verdict is built where the caller wants it.
-    #[inline(always)]
-    pub(crate) fn judge(
-        &self,
-        request: &Request<'_>,
-        billing: Billing,
-        bill: &mut Bill,
-    ) -> Verdict {
-        let policy = Source::Borrowed(self.0.current());
-        let mut verdict = Verdict { policy, findings: Findings::new(), permits: None };
-        if let Source::Borrowed(version) = &verdict.policy {
-            (verdict.permits, *bill) = version.judge(request, billing, &mut verdict.findings);
-        }
-        verdict
+        let (version, mut findings, mut bill) =
+            (self.0.current(), Findings::new(), Bill::default());
+        version.judge(&request, Billing::Always, &mut findings, &mut bill);
+        (Verdict { policy: Source::Borrowed(version), findings }, bill)
     }
 
     /// Replaces the policy. On an error the old one stays in force.

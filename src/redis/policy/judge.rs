@@ -52,7 +52,7 @@ impl RedisPolicy {
             findings.note_ban(ban);
         }
         findings.report(policy, &client);
-        (Verdict { policy: Source::Owned(Arc::clone(policy)), findings, permits: None }, bill)
+        (Verdict { policy: Source::Owned(Arc::clone(policy)), findings }, bill)
     }
 
     /// Leaves each limit's decision in `findings`. Each ticket comes with its limit's index there.

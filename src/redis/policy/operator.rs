@@ -21,7 +21,7 @@ impl RedisPolicy {
         findings.select(&version.compiled, &request);
         self.ask(&version, &mut findings, request.client, Operation::Peek).await;
         findings.conclude(&version.compiled);
-        Verdict { policy: Source::Owned(Arc::clone(&version.compiled)), findings, permits: None }
+        Verdict { policy: Source::Owned(Arc::clone(&version.compiled)), findings }
     }
 
     /// As [`Policy::reset`](crate::policy::Policy::reset). Fails if Redis did not confirm all of it.
