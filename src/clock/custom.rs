@@ -4,7 +4,8 @@ use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use super::{ClockSource, clamp, next_id};
+use super::{ClockSource, clamp};
+use crate::platform::sync::serial_number;
 
 pub(super) struct Custom {
     pub(super) source: ClockSource,
@@ -18,7 +19,7 @@ impl Custom {
         source: ClockSource,
         unix_time: impl Fn() -> Duration + Send + Sync + 'static,
     ) -> Self {
-        Self { source, id: next_id(), unix_time: AssertUnwindSafe(Box::new(unix_time)) }
+        Self { source, id: serial_number(), unix_time: AssertUnwindSafe(Box::new(unix_time)) }
     }
 
     /// Nanoseconds since the Unix epoch.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{clamp, next_id};
-use crate::platform::sync::{AtomicU64, Ordering};
+use super::clamp;
+use crate::platform::sync::{AtomicU64, Ordering, serial_number};
 
 /// Nanoseconds since the Unix epoch, on a cache line of its own.
 #[derive(Debug)]
@@ -19,11 +19,11 @@ impl Dial {
     pub(super) const ABANDONED: u64 = 3 << 62;
 
     pub(super) fn new(time: Duration) -> Self {
-        Self { nanos: AtomicU64::new(clamp(time)), id: next_id() }
+        Self { nanos: AtomicU64::new(clamp(time)), id: serial_number() }
     }
 
     pub(super) fn abandoned() -> Arc<Self> {
-        Arc::new(Self { nanos: AtomicU64::new(Self::ABANDONED), id: next_id() })
+        Arc::new(Self { nanos: AtomicU64::new(Self::ABANDONED), id: serial_number() })
     }
 
     #[inline(always)]

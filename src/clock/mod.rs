@@ -27,7 +27,6 @@ pub(crate) use sleep::Sleep;
 pub use timeline::Moment;
 pub(crate) use timeline::{CounterReading, Timeline};
 
-use crate::platform::sync::{Ordering, SerialNumbers};
 use custom::Custom;
 use dial::Dial;
 
@@ -140,13 +139,6 @@ impl From<CachedClock> for Clock {
     fn from(clock: CachedClock) -> Self {
         Self(Choice::Cached(clock))
     }
-}
-
-/// Tells one clock, or one timeline, from any other.
-fn next_id() -> u64 {
-    static IDS: SerialNumbers = SerialNumbers::new(1);
-    // Relaxed: only uniqueness matters.
-    IDS.fetch_add(1, Ordering::Relaxed)
 }
 
 /// Nanoseconds, up to 2255. The difference between two readings then always fits an `i64`.

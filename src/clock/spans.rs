@@ -58,6 +58,22 @@ pub(crate) struct Spans {
     lead: AtomicU64,
 }
 
+/// What a reader has loaded of [`Spans`].
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    end: Ticks,
+    offset: u64,
+}
+
+impl Span {
+    /// `None` if that reading of the quick clock lies outside the span.
+    #[inline(always)]
+    pub(crate) fn time_at(self, quick: u64) -> Option<Ticks> {
+        let time = quick.wrapping_add(self.offset);
+        (self.end.wrapping_sub(time) <= SPAN).then_some(time)
+    }
+}
+
 struct Sample {
     quick: u64,
     steady: u64,
@@ -80,11 +96,15 @@ impl Spans {
     /// The time at a reading of the quick clock, if that is in the current span.
     #[inline(always)]
     pub(crate) fn within_span(&self, quick: impl FnOnce() -> u64) -> Option<Ticks> {
+        self.current().time_at(quick())
+    }
+
+    /// Call it before reading the quick clock: a reading from before an opening must not meet the
+    /// offset from after it, or the time could be early by as much as that clock has leapt.
+    #[inline(always)]
+    pub(crate) fn current(&self) -> Span {
         let end = self.end.load(Ordering::Acquire);
-        // Before the clock: a reading from before an opening must not meet the offset from after it.
-        let offset = self.offset();
-        let time = quick().wrapping_add(offset);
-        (end.wrapping_sub(time) <= SPAN).then_some(time)
+        Span { end, offset: self.offset() }
     }
 
     #[inline(always)]

@@ -8,9 +8,10 @@ use crossbeam_utils::CachePadded;
 use super::shared::{Home, Link, SharedTime};
 use super::spans::Clocks;
 use super::system::{System, scaled};
-use super::{Choice, Clock, Dial, counter, next_id};
+use super::{Choice, Clock, Dial, counter};
 use crate::Error;
 use crate::platform::hint::unlikely;
+use crate::platform::sync::serial_number;
 use crate::time::{self, END_OF_LIFE, TICKS_PER_NANO, Ticks};
 
 const LIFE_IN_NANOS: u64 = END_OF_LIFE / TICKS_PER_NANO;
@@ -52,7 +53,11 @@ impl Moment {
 
 /// The CPU's counter, once a timeline has needed it.
 #[derive(Default)]
-pub(crate) struct CounterReading(Option<u64>);
+pub(crate) struct CounterReading {
+    /// Zero until then. Only a table in a file can have another scale than the rest.
+    scale: u64,
+    ticks: u64,
+}
 
 pub(crate) struct Timeline {
     /// The CPU counter's, or 0 if that is not the clock.
@@ -112,7 +117,7 @@ impl Timeline {
             system,
             origin,
             life: LIFE_IN_NANOS,
-            id: next_id(),
+            id: serial_number(),
             clock_id,
             clock,
         })
@@ -134,30 +139,62 @@ impl Timeline {
     /// The time, perhaps from just before the loads that precede the call: see `CLOCK_SLACK`.
     #[inline(always)]
     pub(crate) fn loose_now(&self) -> Ticks {
-        self.loose_now_at(&mut CounterReading::default())
-    }
-
-    /// As [`loose_now`](Self::loose_now), but timelines that are given the same `reading` read the
-    /// CPU's counter only once between them. The time is then that of the first such call.
-    #[inline(always)]
-    pub(crate) fn loose_now_at(&self, reading: &mut CounterReading) -> Ticks {
-        self.now_by(|| *reading.0.get_or_insert_with(counter::read)).unwrap_or_else(|| {
+        self.now_by(|| scaled(counter::read(), self.scale)).unwrap_or_else(|| {
             unlikely();
             self.now_by_call()
         })
     }
 
+    /// [`loose_now`](Self::loose_now) of each timeline, for one reading of the CPU's counter. `None` if
+    /// any would take a call.
+    #[inline(always)]
+    pub(crate) fn loose_now_of_each<const N: usize>(timelines: [&Self; N]) -> Option<[Ticks; N]> {
+        let (scale, mut times) = (timelines[0].scale, [0; N]);
+        if scale != 0 && timelines.iter().all(|timeline| timeline.scale == scale) {
+            // Every span comes before the reading: see `Spans::current`.
+            let spans = timelines.map(|timeline| timeline.shared.spans.current());
+            let quick = scaled(counter::read(), scale);
+            for (time, span) in times.iter_mut().zip(spans) {
+                *time = span.time_at(quick)?;
+            }
+        } else {
+            for (time, timeline) in times.iter_mut().zip(timelines) {
+                *time = timeline.now_on_dial()?;
+            }
+        }
+        Some(times)
+    }
+
+    /// A time that may be early, and so can only admit. Timelines that are given the same `reading`
+    /// read the CPU's counter only once between them.
+    #[inline(always)]
+    pub(crate) fn early_now(&self, reading: &mut CounterReading) -> Ticks {
+        let counter = || {
+            let scale = self.scale;
+            if reading.scale != scale {
+                *reading = CounterReading { scale, ticks: scaled(counter::read(), scale) };
+            }
+            reading.ticks
+        };
+        self.now_by(counter).unwrap_or_else(|| self.now_by_call())
+    }
+
     /// The time, no earlier than the loads that precede the call.
     #[inline]
     pub(crate) fn now(&self) -> Ticks {
-        self.now_by(counter::ordered_read).unwrap_or_else(|| self.now_by_call())
+        let counter = || scaled(counter::ordered_read(), self.scale);
+        self.now_by(counter).unwrap_or_else(|| self.now_by_call())
     }
 
+    /// `counter` reads the CPU's, in ticks. `None` if the time takes a call.
     #[inline(always)]
     fn now_by(&self, counter: impl FnOnce() -> u64) -> Option<Ticks> {
-        if self.scale != 0 {
-            return self.shared.spans.within_span(|| scaled(counter(), self.scale));
-        }
+        if self.scale != 0 { self.shared.spans.within_span(counter) } else { self.now_on_dial() }
+    }
+
+    /// `None` unless the clock is a manual or a cached one, and within the limiter's life.
+    #[inline(always)]
+    fn now_on_dial(&self) -> Option<Ticks> {
         let elapsed = self.dial.read().wrapping_sub(self.origin as u64);
         (elapsed <= self.life).then(|| elapsed * TICKS_PER_NANO)
     }

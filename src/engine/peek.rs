@@ -16,19 +16,20 @@ impl<'a, H: Host> Engine<'a, H> {
     /// nothing.
     #[inline(always)]
     pub(crate) fn find_under_cached_rule(self, tag: u64) -> Option<Found<'a>> {
-        let found = self.0.region().table.likely_live(tag)?;
+        let table = &self.0.region().table;
+        let found = table.likely_at_home(tag).or_else(|| table.find_anywhere(tag))?;
         // The rule is tested after the cell is read, as in `check`.
         found.seen.word_in(self.0.cached_rule().epoch).filter(|_| self.cached_rule_suffices())?;
         Some(found)
     }
 
-    /// As [`find_under_cached_rule`](Self::find_under_cached_rule), if that rule is a
+    /// As [`find_under_cached_rule`](Self::find_under_cached_rule), for a key at home in a
     /// [whole bucket](super::CachedRule::whole_bucket). The cell may be in any state, since a bucket
     /// neither charges nor denies what is not a word.
     #[inline(always)]
     pub(crate) fn find_in_whole_bucket(self, tag: u64) -> Option<Found<'a>> {
         let (region, cached) = (self.0.region(), self.0.cached_rule());
-        let found = region.table.likely_live(tag)?;
+        let found = region.table.likely_at_home(tag)?;
         (region.header.rules.changes() < cached.whole_bucket_until).then_some(found)
     }
 

@@ -15,7 +15,7 @@ use super::backend::{Backend, Held, Judge, RemoteJudgement};
 use super::billing::BillTerms;
 use super::flight::Flight;
 use super::hold::{Hold, Holds};
-use super::identity::{Hook, Identifier, Who};
+use super::identity::{Address, Hook, Identifier, Who};
 use super::judgement::Judgement;
 use super::refusal::{Editor, refuse, refuse_outright};
 use super::stamp::Stamp;
@@ -175,11 +175,14 @@ impl Gate {
     ) -> Request<'a> {
         Request {
             address: match who {
-                Who::Address(address) => Some(*address),
+                Who::Address(address) => Some(address.ip()),
                 // Only a policy's lists need a named client's address.
-                Who::Name(_) => {
-                    self.backend.is_policy.then(|| self.identifier.address(head)).flatten()
-                }
+                Who::Name(_) => self
+                    .backend
+                    .is_policy
+                    .then(|| self.identifier.address(head))
+                    .flatten()
+                    .map(Address::ip),
             },
             client: self.identifier.client(who),
             route: Some((head.method.as_str(), full_path(head))),

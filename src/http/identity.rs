@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use http::header::AUTHORIZATION;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
@@ -23,7 +23,38 @@ pub struct ClientKey(Who<'static>);
 #[derive(Clone)]
 pub(super) enum Who<'a> {
     Name(Cow<'a, [u8]>),
-    Address(IpAddr),
+    Address(Address),
+}
+
+/// An address as one number, with IPv4 in its IPv6-mapped form. An `IpAddr` is 17 unaligned bytes,
+/// and each copy of one stalls the CPU.
+#[derive(Clone, Copy)]
+pub(super) struct Address(u128);
+
+impl Address {
+    #[inline(always)]
+    fn of(address: &IpAddr) -> Self {
+        Self(match address {
+            IpAddr::V4(v4) => 0xffff << 32 | u128::from(v4.to_bits()),
+            IpAddr::V6(v6) => v6.to_bits(),
+        })
+    }
+
+    #[inline(always)]
+    fn of_socket(socket: &SocketAddr) -> Self {
+        match socket {
+            SocketAddr::V4(v4) => Self::of(&IpAddr::V4(*v4.ip())),
+            SocketAddr::V6(v6) => Self(v6.ip().to_bits()),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn ip(self) -> IpAddr {
+        match self.0 >> 32 {
+            0xffff => Ipv4Addr::from_bits(self.0 as u32).into(),
+            _ => Ipv6Addr::from_bits(self.0).into(),
+        }
+    }
 }
 
 macro_rules! name_from {
@@ -43,7 +74,7 @@ name_from!(u32, u64, u128, usize, i32, i64 => |number| number.to_string().into()
 
 impl From<IpAddr> for ClientKey {
     fn from(address: IpAddr) -> Self {
-        Self(Who::Address(address))
+        Self(Who::Address(Address::of(&address)))
     }
 }
 
@@ -51,7 +82,7 @@ impl fmt::Debug for ClientKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Who::Name(name) => Client::name(name).fmt(f),
-            Who::Address(address) => address.fmt(f),
+            Who::Address(address) => address.ip().fmt(f),
         }
     }
 }
@@ -77,13 +108,13 @@ impl Identifier {
 
     /// The client's address, after any trusted proxies.
     #[inline(always)]
-    pub(super) fn address(&self, request: &Head<'_>) -> Option<IpAddr> {
+    pub(super) fn address(&self, request: &Head<'_>) -> Option<Address> {
         let peer = match &self.peer {
-            Some(peer) => peer(request),
+            Some(peer) => peer(request).as_ref().map(Address::of),
             None => known_peer(request.extensions),
         }?;
         Some(match &self.proxies {
-            Some(proxies) => proxies.client_address(peer, request.headers),
+            Some(proxies) => Address::of(&proxies.client_address(peer.ip(), request.headers)),
             None => peer,
         })
     }
@@ -108,22 +139,22 @@ impl Identifier {
     pub(super) fn client<'a>(&self, who: &'a Who<'_>) -> Client<'a> {
         match who {
             Who::Name(name) => Client::name(name),
-            Who::Address(address) => Client::grouped(*address, self.v4_bits, self.v6_bits),
+            Who::Address(address) => Client::grouped(address.ip(), self.v4_bits, self.v6_bits),
         }
     }
 }
 
 #[inline(always)]
-fn known_peer(extensions: &Extensions) -> Option<IpAddr> {
+fn known_peer(extensions: &Extensions) -> Option<Address> {
     #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
-        return Some(info.0.ip());
+        return Some(Address::of_socket(&info.0));
     }
     #[cfg(feature = "tonic")]
     if let Some(info) = extensions.get::<tonic::transport::server::TcpConnectInfo>()
         && let Some(peer) = info.remote_addr()
     {
-        return Some(peer.ip());
+        return Some(Address::of_socket(&peer));
     }
     let peer = extensions.get::<SocketAddr>();
     // What axum's own extractor falls back on, in tests that call a router directly.
@@ -131,7 +162,7 @@ fn known_peer(extensions: &Extensions) -> Option<IpAddr> {
     let peer = peer.or_else(|| {
         Some(&extensions.get::<axum::extract::connect_info::MockConnectInfo<SocketAddr>>()?.0)
     });
-    peer.map(SocketAddr::ip)
+    peer.map(Address::of_socket)
 }
 
 /// A client must not get a second budget by spelling its key in another way that the service still

@@ -9,5 +9,10 @@ pub(crate) use core::sync::atomic::{AtomicBool, AtomicU64, fence};
 #[cfg(ratecell_loom)]
 pub(crate) use loom_atomics::{AtomicBool, AtomicU64, fence};
 
-/// For statics that hand out unique numbers. They order nothing, so no model needs to see them.
-pub(crate) type SerialNumbers = core::sync::atomic::AtomicU64;
+/// A number above zero that no other call in this process gets. A later call gets a greater one.
+pub(crate) fn serial_number() -> u64 {
+    // It orders nothing, so no model needs to see it.
+    static NEXT: core::sync::atomic::AtomicU64 = core::sync::atomic::AtomicU64::new(1);
+    // Relaxed: writes to one word have one order, which agrees with any that the callers have.
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}

@@ -111,7 +111,7 @@ fn work_out<'a>(
             return None;
         }
         let step = Step {
-            now: limiter.shared.timeline.loose_now_at(reading),
+            now: limiter.shared.timeline.early_now(reading),
             ..Step::at(found, Noted::of_slot(limiter, found.slot))
         };
         let (next, _) = meter.charge(step.snapshot(limiter).state, claim.cost)?;

@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::sync::Arc;
 
-use super::buckets::{Stored, finish_after_a_race, try_buckets, unrolled};
+use super::attempt::{Sorted, Stored, attempt, finish_after_a_race, unrolled};
 use super::charge::{Extras, charge_all};
 use super::members::{IntoLimits, Member};
 use super::order::require_joinable;
@@ -39,8 +39,9 @@ pub struct Limits<const N: usize> {
     pub(crate) members: [Member; N],
     /// `None` if it depends on the keys.
     order: Option<Order>,
-    /// Whether every limit is a plain bucket, and the order is known.
-    are_buckets: bool,
+    /// Set if a check can begin with an [`attempt`]: the order is fixed, and no limit has a ring or
+    /// blocks.
+    sorted: Option<[Sorted; N]>,
 }
 
 type Claims<'a, const N: usize> = [Claim<&'a Arc<Limiter>>; N];
@@ -68,9 +69,15 @@ impl<const N: usize> Limits<N> {
             ));
         }
         let order = Order::for_any_keys(&limiters);
-        let is_bucket = |it: &Member| it.blocks.is_none() && it.limiter.cached.is_whole_bucket();
-        let are_buckets = order.is_some() && members.iter().all(is_bucket);
-        Ok(Self { members, order, are_buckets })
+        let is_word = |it: &Member| it.blocks.is_none() && it.limiter.cached.rule.ring_words() == 0;
+        let sorted = order.filter(|_| members.iter().all(is_word)).map(|order| {
+            from_fn(|position| {
+                let index = order.index_at(position);
+                let Member { limiter, keying, .. } = &members[index];
+                Sorted { limiter: Limiter::clone(limiter), keying: *keying, index }
+            })
+        });
+        Ok(Self { members, order, sorted })
     }
 
     /// Spends one unit of `key` in each.
@@ -85,7 +92,9 @@ impl<const N: usize> Limits<N> {
         let key = &key;
         self.check_claims(
             #[inline(always)]
-            move |index| self.members[index % N].claim(key, cost),
+            |limit| (limit.keying.tag(&limit.limiter, key), cost),
+            #[inline(always)]
+            || self.claims([(key, cost); N]),
         )
     }
 
@@ -96,7 +105,9 @@ impl<const N: usize> Limits<N> {
         let claims = self.claims(requests);
         self.check_claims(
             #[inline(always)]
-            |index| claims[index % N],
+            |limit| asked_of(&claims, limit),
+            #[inline(always)]
+            || claims,
         )
     }
 
@@ -146,27 +157,30 @@ impl<const N: usize> Limits<N> {
     }
 
     #[inline(always)]
-    fn check_claims<'a>(&self, claim_of: impl Fn(usize) -> Claim<&'a Arc<Limiter>>) -> Decision {
-        let stored = match (self.are_buckets, &self.order) {
-            (true, Some(order)) => match try_buckets(&claim_of, order) {
+    fn check_claims<'a>(
+        &'a self,
+        asked_of: impl Fn(&Sorted) -> (u64, u64),
+        claims: impl FnOnce() -> Claims<'a, N>,
+    ) -> Decision {
+        let stored = match &self.sorted {
+            Some(sorted) => match attempt::<N, true>(sorted, asked_of) {
                 Ok(decision) => return decision,
                 Err(stored) => stored,
             },
-            _ => [None; N],
+            None => [None; N],
         };
         unlikely();
-        self.check_any(
-            from_fn(
-                #[inline(always)]
-                |index| claim_of(index),
-            ),
-            stored,
-        )
-        .copied()
+        self.check_any(claims(), stored).copied()
     }
 
     #[inline(never)]
-    fn check_any(&self, claims: Claims<'_, N>, stored: Stored<'_, N>) -> Decision {
+    fn check_any<'a>(&'a self, claims: Claims<'a, N>, mut stored: Stored<'a, N>) -> Decision {
+        if let (None, Some(sorted)) = (&stored[0], &self.sorted) {
+            match attempt::<N, false>(sorted, |limit| asked_of(&claims, limit)) {
+                Ok(decision) => return decision,
+                Err(steps) => stored = steps,
+            }
+        }
         if stored[0].is_some() {
             return finish_after_a_race(claims, &self.order_of(&claims), &stored);
         }
@@ -196,4 +210,11 @@ impl<const N: usize> Limits<N> {
         }
         combined(decisions.into_iter())
     }
+}
+
+#[inline(always)]
+fn asked_of<const N: usize>(claims: &Claims<'_, N>, limit: &Sorted) -> (u64, u64) {
+    // The remainder changes nothing, and spares a bounds check.
+    let Claim { tag, cost, .. } = claims[limit.index % N];
+    (tag, cost)
 }

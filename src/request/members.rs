@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Blocks, Claim};
+use crate::platform::hint::unlikely;
 use crate::{GlobalLimiter, Key, Limiter};
 
 /// What [`Limits::new`](super::Limits::new) takes: an array of `N` [`Limiter`]s, or a tuple of `N`
@@ -16,8 +17,7 @@ pub trait IntoLimits<const N: usize> {
 #[derive(Clone, Debug)]
 pub struct Member {
     pub(crate) limiter: Arc<Limiter>,
-    /// The tag of its one budget, if it takes no keys.
-    only_tag: Option<u64>,
+    pub(super) keying: Keying,
     /// Where a check takes its units, in place of that budget.
     pub(super) blocks: Option<Blocks>,
 }
@@ -25,29 +25,47 @@ pub struct Member {
 impl Member {
     #[inline(always)]
     pub(crate) fn claim(&self, key: &(impl Key + ?Sized), cost: u64) -> Claim<&Arc<Limiter>> {
-        match self.only_tag {
-            None => Claim::new(&self.limiter, key, cost),
-            Some(tag) => Claim { limiter: &self.limiter, tag, cost },
+        Claim { limiter: &self.limiter, tag: self.keying.tag(&self.limiter, key), cost }
+    }
+}
+
+/// Which of a limiter's budgets a request charges.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Keying {
+    ByKey,
+    /// The one with this tag, whatever the key.
+    Only(u64),
+}
+
+impl Keying {
+    #[inline(always)]
+    pub(super) fn tag(self, limiter: &Limiter, key: &(impl Key + ?Sized)) -> u64 {
+        match self {
+            Self::ByKey => limiter.hasher.hash(key),
+            Self::Only(tag) => {
+                unlikely();
+                tag
+            }
         }
     }
 }
 
 impl From<Limiter> for Member {
     fn from(limiter: Limiter) -> Self {
-        Self { limiter: Arc::new(limiter), only_tag: None, blocks: None }
+        Self { limiter: Arc::new(limiter), keying: Keying::ByKey, blocks: None }
     }
 }
 
 impl From<GlobalLimiter> for Member {
     fn from(GlobalLimiter(limiter): GlobalLimiter) -> Self {
-        Self { only_tag: Some(limiter.hasher.hash(&())), ..limiter.into() }
+        Self { keying: Keying::Only(limiter.hasher.hash(&())), ..limiter.into() }
     }
 }
 
 impl From<Blocks> for Member {
     fn from(blocks: Blocks) -> Self {
         let Claim { limiter, tag, .. } = blocks.budget().clone();
-        Self { limiter, only_tag: Some(tag), blocks: Some(blocks) }
+        Self { limiter, keying: Keying::Only(tag), blocks: Some(blocks) }
     }
 }
 

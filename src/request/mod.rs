@@ -7,8 +7,8 @@
 //! `Limits`, waiting, pacing, policies, the HTTP layer and Redis are all ways to make claims and to
 //! hold tickets.
 
+mod attempt;
 mod blocks;
-mod buckets;
 mod charge;
 mod claim;
 mod ledger;

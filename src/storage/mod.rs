@@ -9,7 +9,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use crate::engine::{Layout, Region};
-use crate::platform::sync::AtomicU64;
+use crate::platform::sync::{AtomicU64, serial_number};
 use crate::{Error, ErrorKind};
 use heap::Heap;
 
@@ -21,6 +21,7 @@ pub(crate) struct Storage {
     region: Region<'static>,
     pub(crate) tickets: Tickets,
     memory: Memory,
+    serial: u64,
 }
 
 enum Memory {
@@ -70,7 +71,8 @@ impl Storage {
         // SAFETY: the words stay where they are until `memory` is dropped with the region, which
         // is only ever lent for as long as `self` is borrowed.
         let words = unsafe { &*std::ptr::from_ref(words) };
-        Self { region: Region::over(words, layout), tickets: Tickets::new(), memory }
+        let serial = serial_number();
+        Self { region: Region::over(words, layout), tickets: Tickets::new(serial), memory, serial }
     }
 
     #[inline(always)]
@@ -81,11 +83,12 @@ impl Storage {
         }
     }
 
-    /// Orders regions, in a way that all who share two of them agree on.
+    /// Orders regions, in a way that all who share two of them agree on. Those of one process
+    /// are in the order in which they were built.
     #[inline]
     pub(crate) fn rank(&self) -> (bool, u64) {
         match &self.memory {
-            Memory::Heap(heap) => (false, heap.as_ptr().addr() as u64),
+            Memory::Heap(_) => (false, self.serial),
             Memory::Shared(shared) => (true, shared.id()),
         }
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::platform::hint::unlikely;
-use crate::platform::sync::{AtomicU64, Ordering, SerialNumbers};
+use crate::platform::sync::{AtomicU64, Ordering};
 
 const BLOCK: u64 = 1 << 10;
 
@@ -17,10 +17,9 @@ pub(crate) struct Tickets {
 }
 
 impl Tickets {
-    pub(super) fn new() -> Self {
-        static REGIONS: SerialNumbers = SerialNumbers::new(1);
-        // Relaxed: only uniqueness matters.
-        Self { region: REGIONS.fetch_add(1, Ordering::Relaxed) }
+    /// `region` is its serial number.
+    pub(super) fn new(region: u64) -> Self {
+        Self { region }
     }
 
     /// For the child of a `fork`, whose parent has the same ones.

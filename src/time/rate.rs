@@ -10,7 +10,7 @@
 
 use core::hint::select_unpredictable;
 
-use crate::time::{CLOCK_SLACK, MAX_SPAN, MAX_WORD, Ticks};
+use crate::time::{CLOCK_SLACK, END_OF_LIFE, MAX_SPAN, MAX_WORD, Ticks};
 
 /// What is needed to read a balance.
 #[derive(Clone, Copy, Default)]
@@ -180,8 +180,11 @@ impl Rate {
     /// and says no to a debt so long that `full_at` may not be a word at all.
     #[inline(always)]
     pub(crate) fn surely_lacks(&self, full_at: Ticks, now: Ticks, cost: u64) -> bool {
+        const LONGEST_DEBT: Ticks = MAX_SPAN + 2 * CLOCK_SLACK;
+        const _: () = assert!(END_OF_LIFE + LONGEST_DEBT <= MAX_WORD);
+
         let least = self.reach + CLOCK_SLACK - cost * self.interval.0;
-        full_at.wrapping_sub(now + least) < MAX_SPAN.saturating_sub(least)
+        full_at.wrapping_sub(now + least) < LONGEST_DEBT - least
     }
 
     /// Charges any cost, whatever the bucket holds. The result may be past `MAX_WORD`.

@@ -13,7 +13,7 @@ use super::lines::{Locked, with_line};
 use super::serve::{RETRY, Round, serve};
 use crate::Decision;
 use crate::clock::Timeline;
-use crate::platform::sync::{Ordering, SerialNumbers};
+use crate::platform::sync::serial_number;
 use crate::request::{Claim, OnDrop, Order, Ticket};
 use crate::time::{self, Ticks};
 
@@ -196,7 +196,6 @@ fn charge_at_once<const MOST: usize>(claims: &[Claim]) -> Option<ArrayVec<Ticket
 }
 
 fn join(claims: &[Claim], stay: Stay) -> Result<Arc<Sleeper>, Decision> {
-    static NUMBERS: SerialNumbers = SerialNumbers::new(1);
     let mut lines = Locked::new(claims);
     let arrived = claims[0].now();
     let mut deadline = Ticks::MAX;
@@ -207,8 +206,8 @@ fn join(claims: &[Claim], stay: Stay) -> Result<Arc<Sleeper>, Decision> {
         deadline = (arrived + claims[0].timer_slack()).saturating_add(time::ticks(max_wait));
     }
     let sleeper = Arc::new(Sleeper {
-        // Relaxed: the locks order the numbers of any two sleepers that share a line.
-        number: NUMBERS.fetch_add(1, Ordering::Relaxed),
+        // The locks order the numbers of any two sleepers that share a line.
+        number: serial_number(),
         claims: claims.into(),
         arrived,
         deadline,

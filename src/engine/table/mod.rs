@@ -124,19 +124,9 @@ impl<'a> Table<'a> {
         line.has_tag(lane, tag).then_some(found)
     }
 
-    /// As [`likely_at_home`](Self::likely_at_home), but it also finds a key that lives elsewhere.
-    #[inline(always)]
-    pub(crate) fn likely_live(&self, tag: u64) -> Option<Found<'a>> {
-        if let Some(found) = self.likely_at_home(tag) {
-            return Some(found);
-        }
-        hint::unlikely();
-        let Found { slot, cell, seen } = self.find_away(tag)?;
-        Some(Found { slot, cell, seen })
-    }
-
+    /// The key's live slot; failing that, one where it is pending.
     #[inline(never)]
-    fn find_away(&self, tag: u64) -> Option<Found<'a>> {
+    pub(crate) fn find_anywhere(&self, tag: u64) -> Option<Found<'a>> {
         self.look_up(&self.window(tag), tag)
     }
 
@@ -146,12 +136,12 @@ impl<'a> Table<'a> {
         let lane = scan::likely_lane(line, tag);
         let is_live = |found: &Found<'_>| found.seen.is_live();
         let at_home = line.read(lane, tag).map(|seen| line.found(home, lane, seen));
-        at_home.filter(is_live).or_else(|| self.look_up(&self.window(tag), tag).filter(is_live))
+        at_home.filter(is_live).or_else(|| self.find_anywhere(tag).filter(is_live))
     }
 
     /// Whether the key is live or pending.
     pub(crate) fn has(&self, tag: u64) -> bool {
-        self.look_up(&self.window(tag), tag).is_some()
+        self.find_anywhere(tag).is_some()
     }
 
     /// The key's live slot; failing that, one where it is pending.

@@ -10,7 +10,7 @@ use arc_swap::Guard;
 use super::findings::{Findings, Status};
 use crate::policy::compiled::Compiled;
 use crate::policy::state::{Tables, Version};
-use crate::request::SharedTickets;
+use crate::request::{PerLimit, SharedTickets};
 use crate::{Decision, Quota};
 
 /// A policy's answer to one request.
@@ -43,6 +43,16 @@ impl Deref for Source {
 }
 
 impl Verdict {
+    /// Findings have room for eight limits. Most requests meet one, and then only that one is copied.
+    #[inline(always)]
+    pub(crate) fn of(version: Guard<Arc<Version<Tables>>>, findings: Findings) -> Self {
+        let policy = Source::Borrowed(version);
+        let [only] = &findings.applied[..] else { return Self { policy, findings } };
+        let mut applied = PerLimit::new();
+        applied.push(only.clone());
+        Self { policy, findings: Findings { applied, ..findings } }
+    }
+
     /// Whether the request may go ahead, after its [`delay`](Self::delay).
     #[inline]
     pub fn is_allowed(&self) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Policy;
 use crate::policy::compiled::layout::{BanLayout, CUSTOM, LimitLayout, Subject};
-use crate::policy::judge::{Client, Findings, Request, Source, Verdict};
+use crate::policy::judge::{Client, Findings, Request, Verdict};
 use crate::policy::state::{Bans, Store, Tables, Version};
 use crate::setup::Capability;
 use crate::{Error, time};
@@ -29,7 +29,7 @@ impl Policy {
     pub fn peek<'a>(&self, request: impl Into<Request<'a>>) -> Verdict {
         let (version, mut findings) = (self.0.current(), Findings::new());
         version.peek(&request.into(), &mut findings);
-        Verdict { policy: Source::Borrowed(version), findings }
+        Verdict::of(version, findings)
     }
 
     /// Gives the client its whole budget back in every tier and rule, and ends its ban.

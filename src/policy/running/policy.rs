@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{PolicyBuilder, Running};
 use crate::policy::config::{Mode, PolicyConfig};
-use crate::policy::judge::{Bill, Billing, Findings, Request, Source, Verdict};
+use crate::policy::judge::{Bill, Billing, Findings, Request, Verdict};
 use crate::policy::state::Tables;
 use crate::{Clock, Error};
 
@@ -44,7 +44,7 @@ impl Policy {
     pub fn check(&self, request: Request<'_>) -> Verdict {
         let (version, mut findings) = (self.0.current(), Findings::new());
         version.judge(&request, Billing::Never, &mut findings, &mut Bill::default());
-        Verdict { policy: Source::Borrowed(version), findings }
+        Verdict::of(version, findings)
     }
 
     /// [`check`](Self::check), with a [`Bill`] by which to refund or settle the charge once the
@@ -53,7 +53,7 @@ impl Policy {
         let (version, mut findings, mut bill) =
             (self.0.current(), Findings::new(), Bill::default());
         version.judge(&request, Billing::Always, &mut findings, &mut bill);
-        (Verdict { policy: Source::Borrowed(version), findings }, bill)
+        (Verdict::of(version, findings), bill)
     }
 
     /// Replaces the policy. On an error the old one stays in force.
