@@ -14,7 +14,7 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use crate::platform::sync::{AtomicBool, Ordering, fence};
+use crate::platform::sync::{AtomicBool, Ordering, fence, fence_after_swap};
 use crate::{Decision, Limiter};
 
 /// One of the tables that a limit has in turn.
@@ -55,20 +55,22 @@ impl Generation {
     }
 
     /// Call it after each charge to `limiter`. It charges the tables that have replaced that one, and
-    /// leaves the decision that stands.
-    #[inline]
+    /// returns the decision that stands.
+    #[inline(always)]
     pub(crate) fn pass_on(
         &self,
         tag: u64,
         cost: u64,
         billing_day: Option<u8>,
-        decision: &mut Decision,
-    ) {
+        decision: Decision,
+    ) -> Decision {
         if decision.is_allowed()
             && let Some(heir) = self.link.heir()
+            && let Some(latest) = charge_heirs(heir, tag, cost, billing_day)
         {
-            charge_heirs(heir, tag, cost, billing_day, decision);
+            return latest.rebuilt(cost);
         }
+        decision
     }
 
     /// For a ticket, whose charge may be raised after this table has been replaced.
@@ -90,29 +92,25 @@ impl Generation {
     }
 }
 
+/// The decision of the last heir, or of the first to deny. `None` if all are gone.
 #[cold]
 #[inline(never)]
-fn charge_heirs(
-    first: &Link,
-    tag: u64,
-    cost: u64,
-    billing_day: Option<u8>,
-    decision: &mut Decision,
-) {
-    let mut next = Some(first);
-    while let Some(link) = next.filter(|_| decision.is_allowed()) {
+fn charge_heirs(first: &Link, tag: u64, cost: u64, billing_day: Option<u8>) -> Option<Decision> {
+    let (mut next, mut latest) = (Some(first), None::<Decision>);
+    while let Some(link) = next.filter(|_| latest.is_none_or(|it| it.is_allowed())) {
         if let Some(limiter) = link.limiter.upgrade() {
-            *decision = limiter.billed_on(billing_day).engine().check(tag, cost, None);
+            latest = Some(limiter.billed_on(billing_day).engine().check(tag, cost, None));
         }
         next = link.heir();
     }
+    latest
 }
 
 impl Link {
     #[inline]
     fn heir(&self) -> Option<&Self> {
         // It also acquires the drop of a table that is gone, and so the naming of its heir.
-        fence(Ordering::SeqCst); // Pairs with the reload's fence.
+        fence_after_swap(); // Pairs with the reload's fence.
         // Acquire: pairs with the store in `hand_over_to`.
         if self.has_heir.load(Ordering::Acquire) { self.heir.get().map(Arc::as_ref) } else { None }
     }

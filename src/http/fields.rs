@@ -4,16 +4,31 @@ use http::HeaderName;
 
 pub(super) const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 pub(super) const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
-pub(super) static DRAFT_06: [HeaderName; 3] = [
-    HeaderName::from_static("ratelimit-limit"),
-    HeaderName::from_static("ratelimit-remaining"),
-    HeaderName::from_static("ratelimit-reset"),
-];
-pub(super) static X_RATELIMIT: [HeaderName; 3] = [
-    HeaderName::from_static("x-ratelimit-limit"),
-    HeaderName::from_static("x-ratelimit-remaining"),
-    HeaderName::from_static("x-ratelimit-reset"),
-];
+
+/// The names of three fields that give one limit's figures. They are constants, since a name that is
+/// borrowed must be cloned for each response, through a function pointer.
+pub(super) trait FigureNames {
+    const LIMIT: HeaderName;
+    const REMAINING: HeaderName;
+    const RESET: HeaderName;
+    const ALL: [HeaderName; 3] = [Self::LIMIT, Self::REMAINING, Self::RESET];
+}
+
+pub(super) struct Draft06;
+
+impl FigureNames for Draft06 {
+    const LIMIT: HeaderName = HeaderName::from_static("ratelimit-limit");
+    const REMAINING: HeaderName = HeaderName::from_static("ratelimit-remaining");
+    const RESET: HeaderName = HeaderName::from_static("ratelimit-reset");
+}
+
+pub(super) struct XRateLimit;
+
+impl FigureNames for XRateLimit {
+    const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
+    const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
+    const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
+}
 
 /// Which rate-limit fields responses carry. A refusal has `Retry-After` in any case.
 ///
@@ -80,8 +95,8 @@ impl Fields {
     pub fn names(self) -> impl Iterator<Item = HeaderName> {
         let x_count = self.x_ratelimit.map_or(0, |it| if it == Reset::Omitted { 2 } else { 3 });
         let lists = [RATELIMIT, POLICY].into_iter().filter(move |_| self.draft_10);
-        let draft_06 = DRAFT_06.iter().filter(move |_| self.draft_06);
-        let figures = draft_06.chain(&X_RATELIMIT[..x_count]).cloned();
+        let draft_06 = Draft06::ALL.into_iter().filter(move |_| self.draft_06);
+        let figures = draft_06.chain(XRateLimit::ALL.into_iter().take(x_count));
         [http::header::RETRY_AFTER].into_iter().chain(lists).chain(figures)
     }
 }

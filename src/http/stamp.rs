@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderValue};
 
-use super::fields::{DRAFT_06, POLICY, RATELIMIT, X_RATELIMIT};
+use super::fields::{Draft06, FigureNames, POLICY, RATELIMIT, XRateLimit};
 use super::values::{number, quotas, seconds_up, standings};
 use super::{Fields, Reset};
 use crate::policy::LimitVerdict;
@@ -67,31 +67,30 @@ impl Stamp {
             headers.append(POLICY, policy);
         }
         if self.fields.draft_06 {
-            self.add_figures(headers, &DRAFT_06, Some(self.reset_06));
+            self.add_figures::<Draft06>(headers, Some(self.reset_06));
         }
         if self.fields.x_ratelimit.is_some() {
-            self.add_figures(headers, &X_RATELIMIT, self.x_reset);
+            self.add_figures::<XRateLimit>(headers, self.x_reset);
         }
     }
 
     /// These fields hold one limit. Of several layers it is the one with the least left, and then
     /// the one that refused, or else the one that is whole again last.
     #[inline]
-    fn add_figures(&self, headers: &mut HeaderMap, names: &[HeaderName; 3], reset: Option<u64>) {
-        let [limit_name, remaining_name, reset_name] = names;
-        if let Some(inner) = headers.insert(remaining_name, number(self.remaining)) {
+    fn add_figures<Names: FigureNames>(&self, headers: &mut HeaderMap, reset: Option<u64>) {
+        if let Some(inner) = headers.insert(Names::REMAINING, number(self.remaining)) {
             let read = |value: &HeaderValue| value.to_str().ok()?.parse::<u64>().ok();
             let wins_a_tie = headers.contains_key(RETRY_AFTER)
-                || headers.get(reset_name).and_then(read) >= reset;
+                || headers.get(Names::RESET).and_then(read) >= reset;
             if read(&inner).is_some_and(|left| (left, !wins_a_tie) < (self.remaining, true)) {
-                headers.insert(remaining_name, inner);
+                headers.insert(Names::REMAINING, inner);
                 return;
             }
-            headers.remove(reset_name);
+            headers.remove(Names::RESET);
         }
-        headers.insert(limit_name, number(self.limit));
+        headers.insert(Names::LIMIT, number(self.limit));
         if let Some(reset) = reset {
-            headers.insert(reset_name, number(reset));
+            headers.insert(Names::RESET, number(reset));
         }
     }
 }

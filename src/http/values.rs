@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::HeaderValue;
 
 use crate::Quota;
@@ -12,10 +13,15 @@ use crate::policy::LimitVerdict;
 const MAX_INTEGER: u64 = 999_999_999_999_999;
 
 /// One allocation, where `HeaderValue::from` makes two.
-#[inline]
+#[inline(always)]
 pub(super) fn number(value: u64) -> HeaderValue {
     let mut buffer = itoa::Buffer::new();
-    HeaderValue::from_str(buffer.format(value.min(MAX_INTEGER))).expect("digits are ASCII")
+    let digits = Bytes::copy_from_slice(buffer.format(value.min(MAX_INTEGER)).as_bytes());
+    #[allow(unsafe_code)]
+    // SAFETY: the text must be UTF-8, and digits are. Checking each one shows in the layer's time.
+    unsafe {
+        HeaderValue::from_maybe_shared_unchecked(digits)
+    }
 }
 
 /// `RateLimit`: each limit's units left, and the seconds until its next one.

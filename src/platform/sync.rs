@@ -9,6 +9,17 @@ pub(crate) use core::sync::atomic::{AtomicBool, AtomicU64, fence};
 #[cfg(ratecell_loom)]
 pub(crate) use loom_atomics::{AtomicBool, AtomicU64, fence};
 
+/// A SeqCst fence, for a thread whose last write was a read-modify-write. On x86-64 that write has
+/// the `lock` prefix, across which the CPU moves no load or store, so only the compiler needs telling.
+#[inline(always)]
+pub(crate) fn fence_after_swap() {
+    if cfg!(all(target_arch = "x86_64", not(any(ratecell_loom, miri)))) {
+        core::sync::atomic::compiler_fence(Ordering::SeqCst);
+    } else {
+        fence(Ordering::SeqCst);
+    }
+}
+
 /// A number above zero that no other call in this process gets. A later call gets a greater one.
 pub(crate) fn serial_number() -> u64 {
     // It orders nothing, so no model needs to see it.

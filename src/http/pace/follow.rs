@@ -8,7 +8,7 @@ use http::{HeaderMap, Response, StatusCode};
 use sfv::{BareItem, Dictionary, List, ListEntry, Parser};
 
 use crate::Clock;
-use crate::http::fields::{DRAFT_06, X_RATELIMIT};
+use crate::http::fields::{Draft06, FigureNames, XRateLimit};
 
 /// A longer field is not read.
 const LONGEST_FIELD: usize = 4_096;
@@ -63,14 +63,15 @@ fn pause_at(status: StatusCode, fields: &HeaderMap, now: Duration) -> Option<Dur
     let retry_after = values(RETRY_AFTER.as_str())
         .filter(|_| status.is_client_error() || status.is_server_error())
         .filter_map(|text| seconds(text).or_else(|| Some(date(text)?.saturating_sub(now))));
-    let separate = [&DRAFT_06, &X_RATELIMIT].into_iter().filter_map(|[_, remaining, reset]| {
-        number(remaining.as_str()).filter(Duration::is_zero)?;
-        Some(match number(reset.as_str())? {
-            reset if reset > UNIX_TIMES_FROM * 1_000 => (reset / 1_000).saturating_sub(now),
-            reset if reset > UNIX_TIMES_FROM => reset.saturating_sub(now),
-            reset => reset,
-        })
-    });
+    let separate =
+        [Draft06::ALL, XRateLimit::ALL].into_iter().filter_map(|[_, remaining, reset]| {
+            number(remaining.as_str()).filter(Duration::is_zero)?;
+            Some(match number(reset.as_str())? {
+                reset if reset > UNIX_TIMES_FROM * 1_000 => (reset / 1_000).saturating_sub(now),
+                reset if reset > UNIX_TIMES_FROM => reset.saturating_sub(now),
+                reset => reset,
+            })
+        });
     // What a cache kept says nothing of the quota now.
     let is_fresh = || number(AGE.as_str()).is_none_or(|age| age.is_zero());
     let structured = values("ratelimit").filter_map(exhausted_for).max();

@@ -16,8 +16,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use self::layout::{Access, Layout, LimitLayout, Subject};
-use self::routing::{Readings, RuleIndex};
+use self::layout::{Access, Layout, LimitLayout, Subject, TierLayout};
+pub(crate) use self::routing::Readings;
+use self::routing::RuleIndex;
 use self::switch::ModeSwitch;
 use super::config::network::{self, NetworkMap};
 use crate::observe::{Counter, Observer};
@@ -38,6 +39,8 @@ pub(crate) struct Compiled {
     pub(crate) has_bills: bool,
     /// Whether any limit is on requests in flight.
     pub(crate) has_permits: bool,
+    /// For each tier, its one limit, if no list has a say and no ticket or count is left behind.
+    pub(crate) lone_limits: Vec<Option<usize>>,
     pub(crate) counts_outcomes: bool,
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
     pub(crate) clock: Clock,
@@ -93,7 +96,14 @@ impl Compiled {
             }
         }
         let any_can = |capability| layout.limits.iter().any(|limit| limit.can(capability));
+        let is_plain = layout.lists.is_empty() && counters.is_none();
+        let lone_limit = |tier: &TierLayout| {
+            let [limit] = &layout.limits[tier.limits.clone()] else { return None };
+            let leaves_ticket = limit.needs_bill() || limit.can(Capability::Permits);
+            (is_plain && !tier.blocked && !leaves_ticket).then_some(tier.limits.start)
+        };
         Self {
+            lone_limits: layout.tiers.iter().map(lone_limit).collect(),
             modes: layout.limits.iter().map(|limit| ModeSwitch::new(limit.mode)).collect(),
             has_delays: any_can(Capability::Delays),
             has_permits: any_can(Capability::Permits),

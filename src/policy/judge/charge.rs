@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::bill::{Bill, Billing};
-use super::findings::{AppliedLimit, Findings, Status};
+use super::findings::{AppliedLimit, Findings, LoneLimit, Status};
 use super::request::Request;
 use crate::Limiter;
 use crate::engine::Lockouts;
@@ -31,6 +31,21 @@ impl Version<Tables> {
         findings: &mut Findings,
         bill: &mut Bill,
     ) {
+        match if billing == Billing::Always { None } else { self.judge_alone(request) } {
+            Some(lone) => *findings = lone.conclude(),
+            None => self.judge_any(request, billing, findings, bill),
+        }
+    }
+
+    /// [`judge`](Self::judge), for a request that may meet rules, bans or several limits.
+    #[inline(never)]
+    pub(crate) fn judge_any(
+        &self,
+        request: &Request<'_>,
+        billing: Billing,
+        findings: &mut Findings,
+        bill: &mut Bill,
+    ) {
         let policy = &*self.compiled;
         findings.select(policy, request);
         let bill = findings.needs_bill(policy, billing).then_some(bill);
@@ -41,6 +56,18 @@ impl Version<Tables> {
             _ => self.charge_and_conclude(request, findings, bill, None),
         }
         findings.report(policy, &request.client);
+    }
+
+    /// Selects and charges the limit of a request that meets nothing else. `None`, with nothing
+    /// charged, for any other request. It spares most requests the findings' room for eight limits.
+    #[inline(always)]
+    pub(crate) fn judge_alone(&self, request: &Request<'_>) -> Option<LoneLimit> {
+        if self.bans.get().is_some() {
+            return None;
+        }
+        let mut lone = request.select_alone(&self.compiled)?;
+        self.charge_alone(&mut lone.applied, request);
+        Some(lone)
     }
 
     /// As [`judge`](Self::judge), with nothing charged, counted or reported.
@@ -98,17 +125,18 @@ impl Version<Tables> {
     ) {
         let policy = &*self.compiled;
         if let ([only], None, false) = (&mut findings.applied[..], &bill, policy.has_permits) {
-            // With no other limit and nobody to hold a ticket, nothing can undo the charge.
-            let (claim, table) = (self.claim(only, request), &self.limits[only.limit].generation);
-            table.pass_on(
-                claim.tag,
-                claim.cost,
-                request.billing_day,
-                only.decision.insert(claim.check()),
-            );
+            self.charge_alone(only, request);
             return findings.conclude(policy);
         }
         self.charge_several(request, findings, bill, bans);
+    }
+
+    /// With no other limit and nobody to hold a ticket, nothing can undo the charge.
+    #[inline(always)]
+    fn charge_alone(&self, only: &mut AppliedLimit, request: &Request<'_>) {
+        let (claim, table) = (self.claim(only, request), &self.limits[only.limit].generation);
+        only.decision =
+            Some(table.pass_on(claim.tag, claim.cost, request.billing_day, claim.check()));
     }
 
     #[inline(never)]
@@ -135,7 +163,7 @@ impl Version<Tables> {
                 let (table, day) = (&self.limits[applied.limit].generation, request.billing_day);
                 let decision = applied.decision.insert(judged.decision);
                 if is_admitted {
-                    table.pass_on(claim.tag, claim.cost, day, decision);
+                    *decision = table.pass_on(claim.tag, claim.cost, day, *decision);
                     if bill.is_some() || claim.limiter.can(Capability::Permits) {
                         tickets.push((
                             index,

@@ -1,14 +1,28 @@
 //! The last step of a check: from the limits' decisions to the request's status, and its report.
 
-use super::findings::{AppliedLimit, Findings, Status};
+use super::findings::{AppliedLimit, Findings, LoneLimit, Status};
 use super::request::Client;
 use crate::decision::ranking;
 use crate::engine::lengthened;
 use crate::observe::Counter;
 use crate::policy::compiled::{Compiled, Counters};
+use crate::request::PerLimit;
 use crate::setup::Capability;
 use crate::time::{self, Ticks};
 use crate::{Decision, Outcome};
+
+impl LoneLimit {
+    /// As [`Findings::conclude`].
+    #[inline(always)]
+    pub(crate) fn conclude(self) -> Findings {
+        let Self { tier, rule, applied: only } = self;
+        let status = only.decision.as_ref().filter(|_| only.enforced).map(Status::of);
+        let (binding, mut applied) = (status.map(|_| 0), PerLimit::new());
+        applied.push(only);
+        let status = status.unwrap_or(Status::Allowed);
+        Findings { status, tier, rule, applied, binding, ..Findings::new() }
+    }
+}
 
 impl Findings {
     /// Finds the decision that stands for the request, and with it the status.

@@ -64,6 +64,13 @@ pub(crate) struct AppliedLimit {
     pub(crate) decision: Option<Decision>,
 }
 
+/// The findings of a request that meets one limit and nothing else. They fit in registers.
+pub(crate) struct LoneLimit {
+    pub(super) tier: usize,
+    pub(super) rule: Option<usize>,
+    pub(super) applied: AppliedLimit,
+}
+
 impl Findings {
     #[inline(always)]
     pub(crate) fn new() -> Self {

@@ -1,9 +1,9 @@
 //! The first step of a check: which limits apply to a request, and at what cost.
 
-use super::findings::{AppliedLimit, Findings, Status};
+use super::findings::{AppliedLimit, Findings, LoneLimit, Status};
 use super::request::{Client, Identity, Request};
-use crate::policy::compiled::Compiled;
 use crate::policy::compiled::layout::Access;
+use crate::policy::compiled::{Compiled, Readings};
 use crate::policy::config::Mode;
 use crate::setup::Capability;
 
@@ -17,6 +17,32 @@ impl Request<'_> {
             Identity::Address { address, .. } => policy.tier_of_address(address),
         };
         listed.or_else(|| policy.tier_named(self.tier?)).unwrap_or(policy.layout.default_tier)
+    }
+
+    /// The rule of each reading of the path, and the cost. See [`Compiled::rules_for`].
+    #[inline(always)]
+    fn rules_in(&self, policy: &Compiled) -> (Readings, u64) {
+        let (rules, cost) = match self.route {
+            Some((method, target)) if !policy.layout.rules.is_empty() => {
+                policy.rules_for(method, target)
+            }
+            _ => ([None; 3], 1),
+        };
+        (rules, self.cost.unwrap_or(cost))
+    }
+
+    /// The tier's [lone limit](Compiled::lone_limits), unless a rule sets more than the cost.
+    #[inline(always)]
+    pub(super) fn select_alone(&self, policy: &Compiled) -> Option<LoneLimit> {
+        let tier = self.tier_in(policy);
+        let limit = policy.lone_limits[tier].filter(|_| !self.exempt)?;
+        let ([rule, None, None], cost) = self.rules_in(policy) else { return None };
+        let matched = rule.map(|index| &policy.layout.rules[index]);
+        if matched.is_some_and(|rule| rule.blocked || rule.exempt || !rule.limits.is_empty()) {
+            return None;
+        }
+        let applied = AppliedLimit::new(policy, limit, Some(cost), &self.client)?;
+        Some(LoneLimit { tier, rule, applied })
     }
 }
 
@@ -34,10 +60,7 @@ impl Findings {
             self.status = Status::Blocked;
             return;
         }
-        let (rules, cost) = match request.route {
-            Some((method, target)) if !layout.rules.is_empty() => policy.rules_for(method, target),
-            _ => ([None; 3], 1),
-        };
+        let (rules, cost) = request.rules_in(policy);
         self.rule = rules[0];
         let strictest = self.rule.map(|index| &layout.rules[index]);
         if access.is_none() && strictest.is_some_and(|rule| rule.blocked) {
@@ -49,7 +72,7 @@ impl Findings {
             return;
         }
         for limit in tier.limits.clone() {
-            self.apply(policy, limit, Some(request.cost.unwrap_or(cost)), &request.client);
+            self.apply(policy, limit, Some(cost), &request.client);
         }
         let is_unlimited = tier.limits.is_empty();
         let has_rule =
@@ -63,7 +86,7 @@ impl Findings {
     fn apply_rules(
         &mut self,
         policy: &Compiled,
-        rules: [Option<usize>; 3],
+        rules: Readings,
         is_unlimited: bool,
         client: &Client<'_>,
     ) -> bool {
@@ -83,20 +106,30 @@ impl Findings {
     /// Without a cost, the limit counts requests.
     #[inline(always)]
     fn apply(&mut self, policy: &Compiled, limit: usize, cost: Option<u64>, client: &Client<'_>) {
+        let is_permit = policy.has_permits && policy.layout.limits[limit].can(Capability::Permits);
+        if let Some(applied) = AppliedLimit::new(policy, limit, cost.filter(|_| !is_permit), client)
+        {
+            self.applied.push(applied);
+        }
+    }
+}
+
+impl AppliedLimit {
+    /// `None` if the limit is switched off.
+    #[inline(always)]
+    fn new(
+        policy: &Compiled,
+        limit: usize,
+        cost: Option<u64>,
+        client: &Client<'_>,
+    ) -> Option<Self> {
         let enforced = match policy.modes[limit].get() {
-            Mode::Off => return,
+            Mode::Off => return None,
             Mode::Enforce => true,
             Mode::Shadow => false,
             Mode::EnforcePercent(percent) => client.percentile() < percent,
         };
-        let is_permit = policy.has_permits && policy.layout.limits[limit].can(Capability::Permits);
-        let cost = cost.filter(|_| !is_permit);
-        self.applied.push(AppliedLimit {
-            limit,
-            cost: cost.unwrap_or(1),
-            enforced,
-            counts_requests: cost.is_none(),
-            decision: None,
-        });
+        let (counts_requests, cost) = (cost.is_none(), cost.unwrap_or(1));
+        Some(Self { limit, cost, enforced, counts_requests, decision: None })
     }
 }

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arc_swap::Guard;
+
 use super::{PolicyBuilder, Running};
 use crate::policy::config::{Mode, PolicyConfig};
-use crate::policy::judge::{Bill, Billing, Findings, Request, Verdict};
-use crate::policy::state::Tables;
+use crate::policy::judge::{Bill, Billing, Findings, Request, Source, Verdict};
+use crate::policy::state::{Tables, Version};
 use crate::{Clock, Error};
 
 /// A [`PolicyConfig`] in force. Clones share its tables and see its reloads.
@@ -40,11 +42,20 @@ impl Policy {
     }
 
     /// Judges a request and charges it if it passes. Takes no lock, even during a reload.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, request: Request<'_>) -> Verdict {
-        let (version, mut findings) = (self.0.current(), Findings::new());
-        version.judge(&request, Billing::Never, &mut findings, &mut Bill::default());
-        Verdict::of(version, findings)
+        #[inline(never)]
+        fn check_any(version: Guard<Arc<Version<Tables>>>, request: &Request<'_>) -> Verdict {
+            let mut findings = Findings::new();
+            version.judge_any(request, Billing::Never, &mut findings, &mut Bill::default());
+            Verdict::of(version, findings)
+        }
+
+        let version = self.0.current();
+        match version.judge_alone(&request) {
+            Some(lone) => Verdict { findings: lone.conclude(), policy: Source::Borrowed(version) },
+            None => check_any(version, &request),
+        }
     }
 
     /// [`check`](Self::check), with a [`Bill`] by which to refund or settle the charge once the
@@ -52,7 +63,7 @@ impl Policy {
     pub fn charge(&self, request: Request<'_>) -> (Verdict, Bill) {
         let (version, mut findings, mut bill) =
             (self.0.current(), Findings::new(), Bill::default());
-        version.judge(&request, Billing::Always, &mut findings, &mut bill);
+        version.judge_any(&request, Billing::Always, &mut findings, &mut bill);
         (Verdict::of(version, findings), bill)
     }
 
