@@ -20,8 +20,8 @@ impl SharedMemory for Seat {
         &self.0.words
     }
 
-    fn id(&self) -> u64 {
-        0
+    fn id(&self) -> [u64; 3] {
+        [0; 3]
     }
 
     fn seat(&self) -> u64 {

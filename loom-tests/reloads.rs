@@ -1,13 +1,9 @@
 //! The shipped hand-over between a policy's tables, without the policy.
 
-#[path = "../src/policy/succession.rs"]
-mod succession;
-
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use succession::Generation;
-
+use crate::adjust::succession::Generation;
 use crate::{Builder, Decision, Limiter};
 
 pub struct Succession {
@@ -25,7 +21,8 @@ impl Succession {
     }
 
     pub fn check_first(&self, key: &str) -> Decision {
-        self.first.check(&key, 1)
+        let limiter = &self.first.limiter;
+        self.first.pass_on(limiter.hasher.hash(&key), 1, None, limiter.check(key))
     }
 
     pub fn reload(&self) {

@@ -23,7 +23,7 @@ from switched import HERE, Models, Run
 
 PROTOCOLS = [
     "adjust/inherit.rs",
-    "adjust/refund.rs",
+    "adjust/succession.rs",
     "clock/spans.rs",
     "engine/batch.rs",
     "engine/check.rs",
@@ -40,7 +40,7 @@ PROTOCOLS = [
     "engine/table/mod.rs",
     "engine/table/ring.rs",
     "engine/table/window.rs",
-    "policy/succession.rs",
+    "request/refund.rs",
 ]
 ORDERING = re.compile(r"Ordering::(Acquire|Release|AcqRel|SeqCst)")
 

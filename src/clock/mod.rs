@@ -24,6 +24,8 @@ pub use manual::ManualClock;
 pub(crate) use shared::{Home, SharedTime};
 #[cfg(feature = "tokio")]
 pub(crate) use sleep::Sleep;
+#[cfg(all(feature = "file", target_os = "linux"))]
+pub(crate) use spans::SPAN;
 pub use timeline::Moment;
 pub(crate) use timeline::{CounterReading, Timeline};
 

@@ -100,7 +100,8 @@ impl Spans {
     }
 
     /// Call it before reading the quick clock: a reading from before an opening must not meet the
-    /// offset from after it, or the time could be early by as much as that clock has leapt.
+    /// offset from after it, or the time could be early by as much as that clock has leapt. Such a
+    /// time may still admit.
     #[inline(always)]
     pub(crate) fn current(&self) -> Span {
         let end = self.end.load(Ordering::Acquire);

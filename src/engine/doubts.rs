@@ -46,8 +46,13 @@ impl Stripe {
         u64::from(self.since) << 32 | u64::from(self.undone) << 16 | u64::from(self.open)
     }
 
-    /// A process that is killed never ends its doubt, so doubts lapse after one or two beats.
+    /// A process that is killed never ends its doubt, so doubts lapse after two or three beats.
     fn is_open(self, now: Ticks) -> bool {
+        self.open > 0 && beat(now).abs_diff(self.since) <= 2
+    }
+
+    /// Whether a new doubt would have a whole beat before it lapses with the open ones.
+    fn can_be_joined(self, now: Ticks) -> bool {
         self.open > 0 && beat(now).abs_diff(self.since) <= 1
     }
 }
@@ -77,7 +82,7 @@ impl Doubts {
 
     pub(super) fn raise(&self, tag: u64, now: Ticks) -> Doubt<'_> {
         let raised = |word: u64| match Stripe::unpack(word) {
-            stripe if stripe.is_open(now) => {
+            stripe if stripe.can_be_joined(now) => {
                 Stripe { open: stripe.open.saturating_add(1), ..stripe }
             }
             stripe => Stripe { since: beat(now), open: 1, ..stripe },
@@ -128,13 +133,21 @@ mod tests {
     fn the_doubt_of_a_process_that_died_lapses_and_spares_later_ones() {
         let doubts = Doubts { stripes: Default::default() };
         let stalled = doubts.raise(7, 10 * BEAT);
-        assert!(doubts.watch(7).has_doubt(11 * BEAT));
-        assert!(!doubts.watch(7).has_doubt(12 * BEAT));
-
-        let later = doubts.raise(7, 12 * BEAT);
-        drop(stalled);
         assert!(doubts.watch(7).has_doubt(12 * BEAT));
+        assert!(!doubts.watch(7).has_doubt(13 * BEAT));
+
+        let later = doubts.raise(7, 13 * BEAT);
+        drop(stalled);
+        assert!(doubts.watch(7).has_doubt(13 * BEAT));
         drop(later);
-        assert!(!doubts.watch(7).has_doubt(12 * BEAT));
+        assert!(!doubts.watch(7).has_doubt(13 * BEAT));
+    }
+
+    #[test]
+    fn a_doubt_that_joins_an_old_one_lasts_a_beat() {
+        let doubts = Doubts { stripes: Default::default() };
+        let _stalled = doubts.raise(7, 10 * BEAT);
+        let _joined = doubts.raise(7, 12 * BEAT - 1);
+        assert!(doubts.watch(7).has_doubt(13 * BEAT - 1));
     }
 }

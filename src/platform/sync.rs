@@ -9,7 +9,7 @@ pub(crate) use core::sync::atomic::{AtomicBool, AtomicU64, fence};
 #[cfg(ratecell_loom)]
 pub(crate) use loom_atomics::{AtomicBool, AtomicU64, fence};
 
-/// A SeqCst fence, for a thread whose last write was a read-modify-write. On x86-64 that write has
+/// A SeqCst fence, where each write that it must order was a read-modify-write. On x86-64 those have
 /// the `lock` prefix, across which the CPU moves no load or store, so only the compiler needs telling.
 #[inline(always)]
 pub(crate) fn fence_after_swap() {

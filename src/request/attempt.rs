@@ -6,6 +6,8 @@
 //!
 //! It is compiled twice. With `PLAIN`, it is inlined into the caller and makes no call: it gives up
 //! unless each limit is a whole bucket and each key is at home. Without, it serves any rule of one word.
+//!
+//! A debug build inlines none of it, since every copy would keep its own room on the caller's stack.
 
 use std::sync::Arc;
 
@@ -49,7 +51,7 @@ pub(super) struct Sorted {
 }
 
 /// `asked_of` gives the tag and the cost for a limit. No two of them name one budget.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(super) fn attempt<'a, const N: usize, const PLAIN: bool>(
     limits: &'a [Sorted; N],
     asked_of: impl Fn(&Sorted) -> (u64, u64),
@@ -80,27 +82,27 @@ pub(super) fn attempt<'a, const N: usize, const PLAIN: bool>(
     store(&keys)
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn given_up<'a, const N: usize>() -> Result<Decision, Stored<'a, N>> {
     unlikely();
     Err([None; N])
 }
 
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn store<'a, const N: usize, const PLAIN: bool>(
     keys: &[Known<'a, PLAIN>; N],
 ) -> Result<Decision, Stored<'a, N>> {
-    let mut voids = [0; N];
+    let mut noted = [Noted::Voids(0); N];
     unrolled!(for position in 0..N => {
         // The last claim is never undone.
         if position < N - 1 {
-            voids[position] = keys[position].limiter.table().voids();
+            noted[position] = keys[position].note();
         }
         if !keys[position].step.swap() {
             unlikely();
             let mut stored = [None; N];
             unrolled!(for earlier in 0..position => {
-                stored[earlier] = Some(Step { noted: Noted::Voids(voids[earlier]), ..keys[earlier].step });
+                stored[earlier] = Some(Step { noted: noted[earlier], ..keys[earlier].step });
             });
             return Err(stored);
         }
@@ -113,7 +115,7 @@ fn store<'a, const N: usize, const PLAIN: bool>(
 }
 
 /// For a request that one of its limits surely denies.
-#[inline(always)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn deny<const N: usize, const PLAIN: bool>(keys: &[Known<'_, PLAIN>; N]) -> Decision {
     let mut worst = Worst::of(keys[0].index, keys[0].uncharged());
     unrolled!(for position in 1..N => {
@@ -145,33 +147,43 @@ macro_rules! with_own_meter {
 }
 
 impl<'a, const PLAIN: bool> Known<'a, PLAIN> {
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn find(Sorted { limiter, index, .. }: &'a Sorted, (tag, cost): (u64, u64)) -> Option<Self> {
         let found = match PLAIN {
             true => limiter.engine().find_in_whole_bucket(tag)?,
             false => limiter.engine().find_under_cached_rule(tag)?,
         };
-        // `store` notes the true count, if the step can come to be undone.
+        // `store` makes the true note, if the step can come to be undone.
         let key = Self { limiter, index: *index, cost, step: Step::at(found, Noted::Voids(0)) };
         with_own_meter!(key, |meter| meter.can_hold(cost)).then_some(key)
     }
 
+    /// What an undo needs. A plain bucket takes the cheaper note, by which a reset of any key cancels
+    /// the undo: its refill soon repays that, where a window could keep the charge for a month.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn note(&self) -> Noted {
+        match PLAIN {
+            true => Noted::Voids(self.limiter.table().voids()),
+            false => Noted::of_slot(self.limiter, self.step.found.slot),
+        }
+    }
+
     /// `None` if the key has no room, or its cell holds no word.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next_cell(&self) -> Option<Cell> {
         let state = self.step.snapshot(self.limiter).state;
         let next = with_own_meter!(self, |meter| meter.charge(state, self.cost)?.0);
         Some(Cell::live(self.limiter.cached.epoch, next))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn surely_lacks(&self) -> bool {
         let state = self.step.snapshot(self.limiter).state;
         with_own_meter!(self, |meter| meter.denies_despite_clock_slack(state, self.cost))
     }
 
     /// What this limit says of a request that is denied. A cell without a word is a new key's.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn uncharged(&self) -> Decision {
         let state = self.step.snapshot(self.limiter).state;
         let lacks = state.word <= MAX_WORD && self.next_cell().is_none();
@@ -183,13 +195,14 @@ impl<'a, const PLAIN: bool> Known<'a, PLAIN> {
         )
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn admission(&self) -> Decision {
         with_own_meter!(self, |meter| self.step.admission(self.limiter, meter, self.cost))
     }
 }
 
 /// Goes on with a request that has `stored` some steps, and lost the next one's cell to another thread.
+/// It needs no doubts, since an attempt gives up at once on a limiter with a lockout.
 #[cold]
 pub(super) fn finish_after_a_race<const N: usize>(
     claims: [Claim<&Arc<Limiter>>; N],

@@ -134,7 +134,8 @@ impl<'a, L: Borrow<Arc<Limiter>>> Charging<'a, L> {
         Self { claims, judged, doubts: ArrayVec::new() }
     }
 
-    /// Call it before the first charge. A lone claim is never undone, and needs no doubt.
+    /// Call it before the first charge. A lone claim is never undone, and needs no doubt. The
+    /// request's own doubts also keep a denial that it meets from here on from counting.
     #[inline]
     pub(crate) fn raise_doubts(&mut self) {
         for claim in self.claims.iter().filter(|_| self.claims.len() > 1) {

@@ -156,7 +156,7 @@ impl<const N: usize> Limits<N> {
         claims
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn check_claims<'a>(
         &'a self,
         asked_of: impl Fn(&Sorted) -> (u64, u64),

@@ -129,8 +129,8 @@ impl Order {
     }
 }
 
-/// A log goes last, so that it never has to be undone. Plans share a table, and are told apart by
-/// how they hash.
-fn rank(limiter: &Limiter) -> (bool, (bool, u64), u64) {
+/// Sorts limiters, and is equal only for those whose keys have the same budgets. A log goes last, so
+/// that it never has to be undone. Plans share a table, and are told apart by how they hash.
+fn rank(limiter: &Limiter) -> (bool, (bool, [u64; 3]), u64) {
     (!limiter.can(Capability::Refunds), limiter.shared.storage.rank(), limiter.hasher.hash(&0))
 }

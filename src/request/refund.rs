@@ -94,7 +94,9 @@ impl<L: Borrow<Arc<Limiter>>> Claim<L> {
             }
             own += notes.add_refund(if is_undone { 0 } else { given });
             engine.lower(snapshot, rule, next)?;
-            let moved = Some(notes.refunded().wrapping_sub(own)).filter(|&later| later != total);
+            // The count of voids is another word than the total, and only the CAS has made it current.
+            let moved = Some(notes.refunded().wrapping_sub(own))
+                .filter(|&later| later != total || request_at(later).is_none());
             let due = moved.map_or(given, |total| {
                 // Charges made during the stall noted the first addition, and must see this refund.
                 notes.add_refund(given);

@@ -34,8 +34,8 @@ enum Memory {
 pub(crate) trait SharedMemory: Send + Sync + RefUnwindSafe {
     /// They never move.
     fn words(&self) -> &[AtomicU64];
-    /// The same in every process.
-    fn id(&self) -> u64;
+    /// The same in every process, and for no other words.
+    fn id(&self) -> [u64; 3];
     /// A number that only this process has ever had.
     fn seat(&self) -> u64;
     /// Whether the process that had `seat` will never write again.
@@ -86,9 +86,9 @@ impl Storage {
     /// Orders regions, in a way that all who share two of them agree on. Those of one process
     /// are in the order in which they were built.
     #[inline]
-    pub(crate) fn rank(&self) -> (bool, u64) {
+    pub(crate) fn rank(&self) -> (bool, [u64; 3]) {
         match &self.memory {
-            Memory::Heap(_) => (false, self.serial),
+            Memory::Heap(_) => (false, [self.serial, 0, 0]),
             Memory::Shared(shared) => (true, shared.id()),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::clock::Timeline;
 use crate::decision::Figures;
 use crate::decision::ranking::combined;
-use crate::request::{Claim, OnDrop, PerLimit, Ticket};
+use crate::request::{Claim, PerLimit};
 use crate::setup::Capability;
 use crate::time::{self, Ticks};
 use crate::{Algorithm, ClockSource, Decision, Outcome};
@@ -90,17 +90,15 @@ impl Claim {
 
     /// As [`too_late`](Self::too_late) for a new request, whose denial counts towards a lockout.
     fn turn_away(&self, wait: Ticks) -> Decision {
-        if !self.takes_turns() && self.peek().is_allowed() {
+        let denial = if self.takes_turns() {
+            // The span is empty, so the turn is refused.
+            self.reserve(wait.min(time::MAX_WORD)..=0).decision
+        } else {
+            self.limiter.engine().counting_denials(self.tag, || self.peek())
+        };
+        if denial.is_allowed() {
             return self.too_late(wait);
         }
-        // The span is empty, so a bucket refuses the turn. A window may just have found room.
-        let denial = match Ticket::if_admitted(self, self.reserve(wait.min(time::MAX_WORD)..=0)) {
-            Err(denial) => denial,
-            Ok(ticket) => {
-                drop(ticket.dropping_as(OnDrop::Undo));
-                return self.too_late(wait);
-            }
-        };
         let retry_after = denial.retry_after().max(Some(time::duration(wait)));
         let lengthened = Decision::known(Figures { retry_after, ..denial.figures() });
         if denial.began_lockout() { lengthened.beginning_lockout() } else { lengthened }

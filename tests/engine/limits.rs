@@ -1,6 +1,6 @@
 //! Several limits on one request, all or nothing.
 
-use ratecell::Algorithm::{Gcra, LeakyBucket, SlidingWindowLog};
+use ratecell::Algorithm::{FixedWindow, Gcra, LeakyBucket, SlidingWindowLog};
 use ratecell::{Limits, Outcome};
 
 use crate::support::*;
@@ -95,4 +95,18 @@ fn limits_that_could_not_be_undone_are_refused() {
     let log = || Rig::adjustable(SlidingWindowLog, "1/s").limiter;
     assert_refused(Limits::new([log(), log()]), &["two sliding-window-log"]);
     assert!(Limits::new([]).is_err());
+}
+
+/// Unoptimised code gives each inlined copy of a function its own room on the stack.
+#[test]
+fn eight_limits_fit_a_small_stack() {
+    let checks = || {
+        for algorithm in [Gcra, FixedWindow] {
+            let limits = Limits::new([(); 8].map(|()| Rig::adjustable(algorithm, "2/h").clone()));
+            let limits = limits.unwrap();
+            let answers = [limits.check("ann"), limits.check("ann"), limits.check("ann")];
+            assert_eq!(answers.map(|it| it.is_allowed()), [true, true, false]);
+        }
+    };
+    std::thread::Builder::new().stack_size(256 << 10).spawn(checks).unwrap().join().unwrap();
 }

@@ -44,6 +44,20 @@ fn a_refund_and_a_joint_check_are_seen_by_all() {
 }
 
 #[test]
+fn a_copy_of_a_file_is_another_limit_and_a_second_opening_is_not() {
+    let place = Place::new();
+    let open = |name| place.builder(TEN, 100).mapped(place.path(name)).build().unwrap();
+    drop(open("a"));
+    std::fs::copy(place.path("a"), place.path("copy")).unwrap();
+    let remaining = |key| [open("a"), open("copy")].map(|it| it.peek(key).remaining());
+
+    assert!(Limits::new([open("a"), open("copy")]).unwrap().check_n("ann", 3).is_allowed());
+    assert_eq!(remaining("ann"), [7, 7]);
+    assert!(Limits::new([open("a"), open("a")]).unwrap().check_n("bob", 3).is_allowed());
+    assert_eq!(remaining("bob"), [4, 10]);
+}
+
+#[test]
 fn a_limiter_without_keys_is_shared_and_kept_apart_from_keyed_ones() {
     let place = Place::new();
     let builder = place.builder(TEN, 1).mapped(place.path("t"));

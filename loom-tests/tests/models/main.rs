@@ -24,9 +24,11 @@ mod observe {
     #[derive(Clone, Copy)]
     pub struct ClientId(pub u64);
 }
-mod sync {
-    pub use loom_atomics::AtomicU64;
-    pub use std::sync::atomic::Ordering;
+mod platform {
+    pub mod sync {
+        pub use loom_atomics::AtomicU64;
+        pub use std::sync::atomic::Ordering;
+    }
 }
-#[path = "../../../src/time.rs"]
+#[path = "../../../src/time/mod.rs"]
 mod time;

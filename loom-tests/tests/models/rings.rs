@@ -26,6 +26,24 @@ fn the_log_with_a_stopped_writer() {
         .check();
 }
 
+/// The forced charge must first write the units that the stopped check has left unwritten.
+#[test]
+fn a_forced_log_charge_against_a_check() {
+    Model::new(|| {
+        World::adjustable_with("3/3s", log).after(|w| [w.charge_jointly("ann"), w.advance(2)])
+    })
+    .thread(&[|w| w.check("ann")])
+    .thread(&[|w| w.settle(2)])
+    .afterwards(&[
+        |w| w.peek("ann"),
+        |w| w.advance(2),
+        |w| w.peek("ann"),
+        |w| w.advance(2),
+        |w| w.peek("ann"),
+    ])
+    .check();
+}
+
 /// Only a ring of six or more is read from the word's hint, which must not miss unwritten units.
 #[test]
 fn a_hinted_log_with_a_stopped_writer() {

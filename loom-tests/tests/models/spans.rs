@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64 as Unmodelled;
 
 use shipped::{Clocks, SPAN, STEERING, Spans};
 
-use crate::sync::{AtomicU64, Ordering};
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::time::{LEAD, TICKS_PER_NANO, Ticks};
 
 /// How long each read of the quick clock takes.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ratecell::hooks::Succession;
 use ratecell::{
-    Algorithm, Builder, CachedClock, Limiter, ManualClock, Moment, Quota, Receipt, Reservation,
+    Algorithm, Builder, CachedClock, Limiter, Limits, ManualClock, Moment, Quota, Receipt,
+    Reservation,
 };
 
 use crate::model::Answer;
@@ -38,7 +39,7 @@ pub fn log(builder: Builder) -> Builder {
 
 pub struct World {
     pub limiter: Limiter,
-    /// A plan, for the models that need two limiters.
+    /// A plan or a second table, for the models that need two limiters.
     pub other: Option<Limiter>,
     pub succession: Option<Succession>,
     pub blocks: Option<ratecell::Blocks>,
@@ -98,6 +99,14 @@ impl World {
             receipts: Mutex::default(),
             reservation: Mutex::default(),
         }
+    }
+
+    /// Gives it a second table on the same clock, which is charged after the first.
+    pub fn with_other(mut self, text: &str, kind: fn(Builder) -> Builder) -> Self {
+        let builder =
+            Limiter::builder(quota(text), 3).seed(SEED).clock(self.limiter.clock().clone());
+        self.other = Some(kind(builder).adjustable().build().unwrap());
+        self
     }
 
     /// Takes steps as part of the set-up.
@@ -176,6 +185,20 @@ impl World {
     pub fn refund(&self) -> Answer {
         let receipt = self.receipts.lock().unwrap().pop();
         Answer::Count(receipt.map_or(0, Receipt::refund))
+    }
+
+    /// As [`Self::charge`] of one unit, for a log, which has no ledger.
+    pub fn charge_jointly(&self, key: &str) -> Answer {
+        let limits = Limits::new([self.limiter.clone()]).unwrap();
+        self.receipts.lock().unwrap().extend(limits.charge([(&key, 1)]).unwrap().into_receipts());
+        Answer::Done
+    }
+
+    /// The newest receipt.
+    pub fn settle(&self, true_cost: u64) -> Answer {
+        let receipt = self.receipts.lock().unwrap().pop().unwrap();
+        let _ = receipt.settle(true_cost);
+        Answer::Done
     }
 
     pub fn refund_oldest(&self) -> Answer {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use super::debts::{self, Debts};
-use crate::clock::{Home, SharedTime, Timeline};
+use crate::clock::{Home, SPAN, SharedTime, Timeline};
 use crate::engine::{CachedRule, Host, Region};
 use crate::key::KeyHasher;
 use crate::limiter::builder::Purpose;
@@ -215,8 +215,14 @@ impl MappedFile {
         let current = view.clone().caught_up(&opened.path)?;
         let body = debts::list(current.engine(), current.quota, &current.cached.rule);
         let mut debts = Debts::new(opened, stored.clone(), body)?;
-        if opened.is_of_this_boot() && !SharedTime::is_given(opened.preamble.clock_kind) {
+        if SharedTime::is_given(opened.preamble.clock_kind) {
+            return Ok(debts);
+        }
+        if opened.is_of_this_boot() {
             debts.lag = debts::lag_of(stored.shape.origin, || mapping.time().bearing()[1]);
+        } else {
+            // A charge may be dated anywhere in the last span, and a reboot takes longer than one.
+            debts.taken_at = (debts.taken_at + SPAN).min(time::END_OF_LIFE);
         }
         Ok(debts)
     }

@@ -42,7 +42,7 @@ impl Policy {
     }
 
     /// Judges a request and charges it if it passes. Takes no lock, even during a reload.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn check(&self, request: Request<'_>) -> Verdict {
         #[inline(never)]
         fn check_any(version: Guard<Arc<Version<Tables>>>, request: &Request<'_>) -> Verdict {

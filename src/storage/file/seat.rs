@@ -14,6 +14,7 @@ use std::ffi::CString;
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use super::Mapping;
@@ -32,7 +33,8 @@ pub(crate) struct Seat {
     lock: File,
     path_of_lock: CString,
     mapping: Arc<Mapping>,
-    file_id: u64,
+    /// The number in the file's preamble, and then its device and inode, since a copy has that number too.
+    id: [u64; 3],
 }
 
 /// Sets or tests a lock on some bytes, and returns the kernel's answer.
@@ -67,11 +69,13 @@ fn lock_next_number(file: RawFd, mapping: &Mapping) -> io::Result<u64> {
 
 impl Seat {
     pub(crate) fn take(file: &File, file_id: u64, mapping: Arc<Mapping>) -> io::Result<Arc<Self>> {
+        let metadata = file.metadata()?;
+        let id = [file_id, metadata.dev(), metadata.ino()];
         fork::watch(|| {
             let lock = OpenOptions::new().read(true).open(path_of(file))?;
             let number = AtomicU64::new(lock_next_number(lock.as_raw_fd(), &mapping)?);
             let path_of_lock = CString::new(path_of(&lock))?;
-            Ok(Self { number, lock, path_of_lock, mapping, file_id })
+            Ok(Self { number, lock, path_of_lock, mapping, id })
         })
     }
 }
@@ -100,8 +104,8 @@ impl SharedMemory for Seat {
         self.mapping.region_words()
     }
 
-    fn id(&self) -> u64 {
-        self.file_id
+    fn id(&self) -> [u64; 3] {
+        self.id
     }
 
     fn seat(&self) -> u64 {
