@@ -28,6 +28,7 @@ PROTOCOLS = [
     "engine/batch.rs",
     "engine/check.rs",
     "engine/crashes.rs",
+    "engine/doubts.rs",
     "engine/full.rs",
     "engine/lockout.rs",
     "engine/peek.rs",
@@ -40,6 +41,7 @@ PROTOCOLS = [
     "engine/table/mod.rs",
     "engine/table/ring.rs",
     "engine/table/window.rs",
+    "request/claim.rs",
     "request/refund.rs",
 ]
 ORDERING = re.compile(r"Ordering::(Acquire|Release|AcqRel|SeqCst)")
@@ -80,7 +82,7 @@ def places(node: Node, function: str) -> Iterator[tuple[str, Node, str]]:
         return
     if node.type == "function_item":
         function = text(field("name"))
-    elif node.type == "call_expression" and text(field("function")) == "fence":
+    elif node.type == "call_expression" and text(field("function")).startswith("fence"):
         yield function, node, ""
         return
     elif node.type == "scoped_identifier" and ORDERING.fullmatch(text(node)):

@@ -11,6 +11,7 @@ pub(crate) use loom_atomics::{AtomicBool, AtomicU64, fence};
 
 /// A SeqCst fence, where each write that it must order was a read-modify-write. On x86-64 those have
 /// the `lock` prefix, across which the CPU moves no load or store, so only the compiler needs telling.
+#[cfg(any(feature = "policy", ratecell_loom))]
 #[inline(always)]
 pub(crate) fn fence_after_swap() {
     if cfg!(all(target_arch = "x86_64", not(any(ratecell_loom, miri)))) {

@@ -151,6 +151,18 @@ fn an_undo_against_a_reset() {
     }
 }
 
+/// The second change brings back the epoch of the handle's cached rule, with another rate.
+#[test]
+fn a_check_against_a_second_quota_change() {
+    let roomy = || World::adjustable("4/4s").with_other("4/4s", |gcra| gcra);
+    Model::new(move || roomy().after(|w| [check(w, 0), check(w, 1), w.set_quota("4/8s")]))
+        .thread(&[|w| check_both(w, [0, 1])])
+        .thread(&[|w| w.set_quota("4/16s")])
+        .afterwards(&[|w| peek(w, 0), |w| peek(w, 1)])
+        .stale_loads(1)
+        .check();
+}
+
 /// Time pays off the first charge, and another request spends the new unit. That is not the
 /// stalled request's to give back.
 fn undo_after_a_refill(kind: fn(Builder) -> Builder) {

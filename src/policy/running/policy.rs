@@ -63,7 +63,7 @@ impl Policy {
     pub fn charge(&self, request: Request<'_>) -> (Verdict, Bill) {
         let (version, mut findings, mut bill) =
             (self.0.current(), Findings::new(), Bill::default());
-        version.judge_any(&request, Billing::Always, &mut findings, &mut bill);
+        version.judge(&request, Billing::Always, &mut findings, &mut bill);
         (Verdict::of(version, findings), bill)
     }
 
