@@ -216,8 +216,8 @@ impl Meter for Log {
         }
         // The ring is written in order, so its next cache line is the one that has gone cold.
         state.ring.prefetch((head.position + ENTRIES_IN_A_LINE) as usize);
-        let word = self.word_after(head, state.now, cost, used + cost);
         let newest = self.expiry_of_next(head, state);
+        let word = self.word_after(head, state.now, cost, used + cost);
         let known = Known {
             limit: self.limit,
             remaining: self.limit.saturating_sub(used + cost),
