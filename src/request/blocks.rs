@@ -89,7 +89,7 @@ impl GlobalLimiter {
 
 impl Blocks {
     pub(crate) fn new(limiter: &Limiter, tag: u64, size: u64, count: usize) -> Result<Self, Error> {
-        limiter.algorithm().require(Capability::Stock)?;
+        limiter.algorithm().require(Capability::Blocks)?;
         limiter.ledger()?;
         let burst = limiter.quota().burst_size();
         let mistake = if limiter.config().strikes.is_some() {

@@ -14,8 +14,10 @@ pub(crate) enum Capability {
     Refunds,
     /// Keep or give back a charge by how its request was answered.
     Outcomes,
-    /// Hand out units that are spent later and elsewhere: in blocks, or as leases from Redis.
-    Stock,
+    /// Hand out units that a process spends later, as leases from Redis.
+    Leases,
+    /// Hand out units that a thread spends later, and take back the rest.
+    Blocks,
     /// Count an amount, such as bytes, that is used up and never comes back.
     Amounts,
     /// Be kept in Redis.
@@ -34,12 +36,12 @@ impl Algorithm {
     fn capabilities(self) -> &'static [Capability] {
         match self {
             Self::Gcra
-            | Self::TokenBucket          => &[Burst, Turns, Refunds, Outcomes, Stock, Amounts, Redis],
-            Self::LeakyBucket            => &[Burst, Turns, Refunds, Outcomes,        Amounts, Redis, Delays],
+            | Self::TokenBucket          => &[Burst, Turns, Refunds, Outcomes, Blocks, Leases, Amounts, Redis],
+            Self::LeakyBucket            => &[Burst, Turns, Refunds, Outcomes,                 Amounts, Redis, Delays],
             Self::FixedWindow
-            | Self::SlidingWindowCounter => &[              Refunds, Outcomes, Stock, Amounts, Redis],
-            Self::SlidingWindowLog       => &[                                 Stock, Amounts, Redis],
-            Self::InFlight               => &[              Refunds,                                  Permits],
+            | Self::SlidingWindowCounter => &[              Refunds, Outcomes, Blocks, Leases, Amounts, Redis],
+            Self::SlidingWindowLog       => &[                                         Leases, Amounts, Redis],
+            Self::InFlight               => &[              Refunds,                                           Permits],
         }
     }
 
@@ -61,10 +63,13 @@ impl Algorithm {
                 "gives a permit back however its request ends, so count_only and refund_on need a rate"
             }
             Outcomes => "cannot give a charge back, as count_only and refund_on must",
-            Stock if self.can(Permits) => {
+            Blocks if self.can(Permits) => {
                 "cannot hand out permits in blocks, which have no receipts"
             }
-            Stock => "cannot space out units that are taken in blocks or leased",
+            Blocks if !self.can(Refunds) => {
+                "has no refunds, by which blocks give back what is unspent"
+            }
+            Blocks | Leases => "cannot space out units that are taken in blocks or leased",
             Amounts => "counts requests at once, and cannot pace bytes",
             Redis => {
                 "cannot be kept in Redis, since a dropped permit cannot wait for a round trip; limit \

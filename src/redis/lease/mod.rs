@@ -97,7 +97,7 @@ impl LeasedKeys {
             .rule
             .settings
             .algorithm
-            .require(Capability::Stock)
+            .require(Capability::Leases)
             .map_err(|it| it.within("leases"))?;
         if max_units == Some(0) {
             return Err(Error::new("the leases' max_units is 0; it must be at least 1"));
