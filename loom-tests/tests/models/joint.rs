@@ -151,6 +151,17 @@ fn an_undo_against_a_reset() {
     }
 }
 
+#[test]
+fn a_reset_of_another_key_spares_the_undo_in_a_window() {
+    let window = || World::adjustable_with("1/s", fixed_window).with_other("1/s", |gcra| gcra);
+    Model::new(move || one_unit_each(window()).after(|w| w.check("bob")))
+        .thread(&[|w| check_both(w, [0, 1])])
+        .thread(&[|w| check(w, 1), |w| w.reset("bob")])
+        .afterwards(&[|w| peek(w, 0)])
+        .stale_loads(0)
+        .check();
+}
+
 /// The second change brings back the epoch of the handle's cached rule, with another rate.
 #[test]
 fn a_check_against_a_second_quota_change() {
