@@ -154,7 +154,7 @@ fn an_undo_against_a_reset() {
 #[test]
 fn a_reset_of_another_key_spares_the_undo_in_a_window() {
     let window = || World::adjustable_with("1/s", fixed_window).with_other("1/s", |gcra| gcra);
-    Model::new(move || one_unit_each(window()).after(|w| w.check("bob")))
+    Model::new(move || one_unit_each(window().after(|w| w.check("bob"))))
         .thread(&[|w| check_both(w, [0, 1])])
         .thread(&[|w| check(w, 1), |w| w.reset("bob")])
         .afterwards(&[|w| peek(w, 0)])
