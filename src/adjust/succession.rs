@@ -42,7 +42,8 @@ impl Heirs {
     pub(crate) fn limiters(&self) -> impl Iterator<Item = Arc<Limiter>> {
         let links = std::iter::successors(self.link.heir(), |link| link.heir());
         links.filter_map(|link| {
-            Some(link.limiter.upgrade()?.billed_on(self.billing_day).into_owned())
+            let limiter = link.limiter.upgrade()?;
+            Some(limiter.billed_on(self.billing_day).map_or(limiter, Arc::new))
         })
     }
 }
@@ -99,7 +100,8 @@ fn charge_heirs(first: &Link, tag: u64, cost: u64, billing_day: Option<u8>) -> O
     let (mut next, mut latest) = (Some(first), None::<Decision>);
     while let Some(link) = next.filter(|_| latest.is_none_or(|it| it.is_allowed())) {
         if let Some(limiter) = link.limiter.upgrade() {
-            latest = Some(limiter.billed_on(billing_day).engine().check(tag, cost, None));
+            let billed = limiter.billed_on(billing_day);
+            latest = Some(billed.as_ref().unwrap_or(&limiter).engine().check(tag, cost, None));
         }
         next = link.heir();
     }

@@ -100,8 +100,8 @@ impl Spans {
     }
 
     /// Call it before reading the quick clock: a reading from before an opening must not meet the
-    /// offset from after it, or the time could be early by as much as that clock has leapt. Such a
-    /// time may still admit.
+    /// offset from after it, or the time could be early by as much as that clock has leapt. A
+    /// caller that only admits can do without that order, since an early time is stricter.
     #[inline(always)]
     pub(crate) fn current(&self) -> Span {
         let end = self.end.load(Ordering::Acquire);

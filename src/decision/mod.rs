@@ -230,7 +230,8 @@ impl Decision {
         Self { cost, ..self }
     }
 
-    /// As [`rebuilt`](Self::rebuilt), where the cost is not known.
+    /// As [`rebuilt`](Self::rebuilt), where the cost is not known. It sets a field that a local
+    /// decision has anyway, because the compiler would drop a plain copy.
     #[inline(always)]
     pub(crate) fn copied(self) -> Self {
         Self { is_degraded: false, ..self }

@@ -7,7 +7,7 @@ use super::BoxFuture;
 use super::hold::Holds;
 use crate::policy::judge::Billing;
 use crate::policy::{Bill, Client, Policy, Request, Verdict};
-use crate::request::{Claim, SharedTickets, Ticket};
+use crate::request::{Billed, Claim, SharedTickets, Ticket};
 use crate::setup::Capability;
 use crate::{Clock, Decision, Error, Limiter, Quota};
 
@@ -71,9 +71,10 @@ impl LoneLimiter {
         holds: &Holds,
         held: &mut Held,
     ) -> Decision {
-        let claim = Claim::new(self.limiter.billed_on(billing_day), client, cost);
+        let limiter = Billed::new(&self.limiter, billing_day);
+        let claim = Claim::new(&limiter, client, cost);
         if self.delays || self.takes_tickets {
-            self.hold_or_ticket(&claim.costing(cost), holds, held)
+            self.hold_or_ticket(&claim, holds, held)
         } else {
             claim.check()
         }
@@ -82,7 +83,7 @@ impl LoneLimiter {
     #[inline(never)]
     fn hold_or_ticket(
         &self,
-        claim: &Claim<&Arc<Limiter>>,
+        claim: &Claim<&Billed<'_>>,
         holds: &Holds,
         held: &mut Held,
     ) -> Decision {

@@ -80,6 +80,7 @@ impl Gate {
             (Err(cause), _) => return Some(self.refuse_outright(head, *cause)),
             (Ok(who), Judge::Policy(policy)) => {
                 let (tier, version) = (self.tier(head), policy.0.current());
+                // Filled in place, since a verdict takes a kilobyte.
                 let mut verdict =
                     Verdict { policy: Source::Borrowed(version), findings: Findings::new() };
                 if let Verdict { policy: Source::Borrowed(version), findings } = &mut verdict {

@@ -188,21 +188,12 @@ impl Limiter {
     }
 
     /// [`billing_day`](Self::billing_day) for a day that comes with a request, and must not fail it.
-    /// A period other than a month ignores the day, and a day out of range counts as the nearest.
+    /// A day out of range counts as the nearest. `None` if there is no day, or the period is no month.
     #[cfg(any(feature = "policy", ratecell_loom))]
     #[inline(always)]
-    pub(crate) fn billed_on<'a>(
-        self: &'a Arc<Self>,
-        day: Option<u8>,
-    ) -> std::borrow::Cow<'a, Arc<Self>> {
-        use std::borrow::Cow;
-
-        #[inline(never)]
-        fn billed(limiter: &Limiter, day: u8) -> Option<Arc<Limiter>> {
-            let billed = limiter.quota.is_monthly().then(|| limiter.billing_day(day.clamp(1, 31)));
-            billed?.ok().map(Arc::new)
-        }
-        day.and_then(|day| billed(self, day)).map_or(Cow::Borrowed(self), Cow::Owned)
+    pub(crate) fn billed_on(&self, day: Option<u8>) -> Option<Self> {
+        let day = day.filter(|_| self.quota.is_monthly())?;
+        self.billing_day(day.clamp(1, 31)).ok()
     }
 
     /// The quota in force.

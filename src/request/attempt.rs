@@ -37,7 +37,7 @@ macro_rules! unrolled {
 pub(super) use unrolled;
 const _: () = assert!(super::MAX_LIMITS == 8);
 
-/// The steps that an attempt had stored when it gave up, in the order of the request. Usually none.
+/// The steps that an attempt had stored when it gave up, in the order of their swaps. Usually none.
 pub(super) type Stored<'a, const N: usize> = [Option<Step<'a>>; N];
 
 /// A limit of one word, among others that are sorted into their [`Order`] once and for all. Every
@@ -121,7 +121,8 @@ fn deny<const N: usize, const PLAIN: bool>(keys: &[Known<'_, PLAIN>; N]) -> Deci
     unrolled!(for position in 1..N => {
         worst = worst.or(Worst::of(keys[position].index, keys[position].uncharged()));
     });
-    // That is its outcome already. Stated here, it spares the ranking to a caller that asks no more.
+    // The outcome is `Limited` already. As a constant, it lets the compiler drop the ranking if the
+    // caller reads nothing else.
     worst.decision().with_outcome(Outcome::Limited)
 }
 
@@ -158,12 +159,12 @@ impl<'a, const PLAIN: bool> Known<'a, PLAIN> {
         with_own_meter!(key, |meter| meter.can_hold(cost)).then_some(key)
     }
 
-    /// What an undo needs. A plain bucket takes the cheaper note, by which a reset of any key cancels
-    /// the undo: its refill soon repays that, where a window could keep the charge for a month.
+    /// What an undo needs. Only a plain bucket takes the cheaper note, since a reset of any key then
+    /// cancels the undo, and a window would keep that charge until it ends.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn note(&self) -> Noted {
         match PLAIN {
-            true => Noted::Voids(self.limiter.table().voids()),
+            true => Noted::for_an_undo(self.limiter, self.step.found.slot),
             false => Noted::of_slot(self.limiter, self.step.found.slot),
         }
     }

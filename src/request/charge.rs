@@ -8,14 +8,11 @@
 //! Between steps 2 and 3 a charge can deny other requests. `engine/doubts.rs` keeps such a denial from
 //! counting towards a lockout.
 
-use std::borrow::Borrow;
-use std::sync::Arc;
-
 use arrayvec::ArrayVec;
 
 use super::claim::Noted;
 use super::step::Step;
-use super::{Blocks, Charge, Claim, Judged, MAX_LIMITS, Order, PerLimit};
+use super::{Blocks, Charge, Claim, Handle, Judged, MAX_LIMITS, Order, PerLimit};
 use crate::clock::CounterReading;
 use crate::engine::algorithm::{Meter, Rule, with_meter};
 use crate::engine::table::Cell;
@@ -35,7 +32,7 @@ pub(crate) struct Extras<'a> {
 ///
 /// `judged` gets what each claim got. After a denial, a limit that had room says so, and tells its
 /// balance without the charge.
-pub(crate) fn charge_all<L: Borrow<Arc<Limiter>>>(
+pub(crate) fn charge_all<L: Handle>(
     claims: &[Claim<L>],
     order: &Order,
     extras: Extras<'_>,
@@ -51,7 +48,7 @@ pub(crate) fn charge_all<L: Borrow<Arc<Limiter>>>(
     is_admitted
 }
 
-fn charge_merged<L: Borrow<Arc<Limiter>>>(
+fn charge_merged<L: Handle>(
     claims: &[Claim<L>],
     order: &Order,
     Extras { blocks, bans }: Extras<'_>,
@@ -100,10 +97,7 @@ fn charge_merged<L: Borrow<Arc<Limiter>>>(
 ///
 /// `reading` may be from before the cell is read, since a step only ever admits.
 #[inline(always)]
-fn work_out<'a>(
-    claim: &'a Claim<impl Borrow<Arc<Limiter>>>,
-    reading: &mut CounterReading,
-) -> Option<Step<'a>> {
+fn work_out<'a>(claim: &'a Claim<impl Handle>, reading: &mut CounterReading) -> Option<Step<'a>> {
     let limiter = claim.limiter();
     let found = limiter.engine().find_under_cached_rule(claim.tag)?;
     with_meter!(&limiter.cached.rule, |meter| {
@@ -128,7 +122,7 @@ pub(crate) struct Charging<'a, L> {
     doubts: ArrayVec<Doubt<'a>, { MAX_LIMITS + 1 }>,
 }
 
-impl<'a, L: Borrow<Arc<Limiter>>> Charging<'a, L> {
+impl<'a, L: Handle> Charging<'a, L> {
     #[inline]
     pub(crate) fn begin(claims: &'a [Claim<L>], judged: &'a mut [Option<Judged>]) -> Self {
         Self { claims, judged, doubts: ArrayVec::new() }

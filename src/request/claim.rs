@@ -1,8 +1,8 @@
 //! What a request asks of one budget, and what it gets.
 
-use std::borrow::Borrow;
 use std::sync::Arc;
 
+use super::Handle;
 use crate::engine::algorithm::{Rule, with_meter};
 use crate::engine::table::{Cell, Notes, Slot};
 use crate::engine::{Host, Snapshot};
@@ -71,6 +71,16 @@ impl Noted {
         Self::Refunded(limiter.table().notes(slot).refunded())
     }
 
+    /// For a plain bucket's charge, which only an undo can take back. A file may be shared with an
+    /// earlier release, whose resets show only in the slot's total.
+    #[inline(always)]
+    pub(super) fn for_an_undo(limiter: &Limiter, slot: Slot) -> Self {
+        match limiter.shared.storage.shared_memory() {
+            None => Self::Voids(limiter.table().voids()),
+            Some(_) => Self::of_slot(limiter, slot),
+        }
+    }
+
     /// The most units that can have been refunded since, now that the slot's total is `total`. `None`
     /// if the charge may have been voided.
     pub(super) fn refunded_since(self, limiter: &Limiter, total: u64) -> Option<u64> {
@@ -108,25 +118,25 @@ impl Charge {
     }
 }
 
-impl<L: Borrow<Arc<Limiter>>> Claim<L> {
+impl<L: Handle> Claim<L> {
     #[inline(always)]
     pub(crate) fn new(limiter: L, key: &(impl Key + ?Sized), cost: u64) -> Self {
-        Self { tag: limiter.borrow().hasher.hash(key), limiter, cost }
+        Self { tag: limiter.get().hasher.hash(key), limiter, cost }
     }
 
     #[inline(always)]
     pub(crate) fn limiter(&self) -> &Limiter {
-        self.limiter.borrow()
+        self.limiter.get()
     }
 
     /// The same budget, asked for another cost.
     #[inline(always)]
-    pub(crate) fn costing(&self, cost: u64) -> Claim<&Arc<Limiter>> {
-        Claim { limiter: self.limiter.borrow(), tag: self.tag, cost }
+    pub(crate) fn costing(&self, cost: u64) -> Claim<&L> {
+        Claim { limiter: &self.limiter, tag: self.tag, cost }
     }
 
     pub(crate) fn owned(&self) -> Claim {
-        Claim { limiter: Arc::clone(self.limiter.borrow()), tag: self.tag, cost: self.cost }
+        Claim { limiter: self.limiter.to_arc(), tag: self.tag, cost: self.cost }
     }
 
     pub(crate) fn peek(&self) -> Decision {
@@ -206,5 +216,24 @@ impl<L: Borrow<Arc<Limiter>>> Claim<L> {
     /// Makes `change` to the budget, so that it also applies to those who wait for it.
     pub(super) fn amend<T>(&self, change: impl FnOnce() -> T) -> T {
         self.limiter().shared.amend(Some(self.tag), change)
+    }
+}
+
+#[cfg(all(test, feature = "file", target_os = "linux", not(miri)))]
+mod tests {
+    use super::*;
+    use crate::Quota;
+
+    #[test]
+    fn an_undo_in_a_file_sees_a_reset_that_raises_only_the_slots_total() {
+        let directory = tempfile::tempdir().unwrap();
+        let builder = Limiter::builder(Quota::per_hour(10), 10).adjustable();
+        let limiter = Arc::new(builder.mapped(directory.path().join("t")).build().unwrap());
+        let slot = Claim::new(&limiter, &"ann", 1).charge().charge.unwrap().slot;
+        let (noted, notes) = (Noted::for_an_undo(&limiter, slot), limiter.table().notes(slot));
+        assert_eq!(noted.refunded_since(&limiter, notes.refunded()), Some(0));
+
+        notes.add_refund(u64::MAX);
+        assert_eq!(noted.refunded_since(&limiter, notes.refunded()), None);
     }
 }

@@ -185,8 +185,10 @@ impl<const N: usize> Limits<N> {
             return finish_after_a_race(claims, &self.order_of(&claims), &stored);
         }
         let (blocks, mut judged) = (self.blocks(), [None; N]);
-        let order =
-            blocks.iter().fold(self.order_of(&claims), |it, (last, _)| it.ending_with(*last));
+        let mut order = self.order_of(&claims);
+        if let Some((last, _)) = blocks {
+            order = order.ending_with(last);
+        }
         charge_all(&claims, &order, Extras { blocks, bans: None }, &mut judged);
         self.conclude(judged.each_ref().map(|it| &it.as_ref().expect("it was judged").decision))
     }

@@ -18,7 +18,7 @@ pub trait IntoLimits<const N: usize> {
 pub struct Member {
     pub(crate) limiter: Arc<Limiter>,
     pub(super) keying: Keying,
-    /// Where a check takes its units, in place of that budget.
+    /// If set, a check takes its units from these, and not from the limiter.
     pub(super) blocks: Option<Blocks>,
 }
 

@@ -11,6 +11,7 @@ mod attempt;
 mod blocks;
 mod charge;
 mod claim;
+mod handle;
 mod ledger;
 mod limits;
 mod members;
@@ -28,6 +29,9 @@ pub(crate) use charge::Charging;
 #[cfg(any(feature = "policy", feature = "redis"))]
 pub(crate) use charge::{Extras, charge_all};
 pub(crate) use claim::{Charge, Claim, Judged};
+#[cfg(feature = "policy")]
+pub(crate) use handle::Billed;
+pub(crate) use handle::Handle;
 pub use ledger::Ledger;
 pub use limits::Limits;
 pub use members::IntoLimits;

@@ -3,12 +3,9 @@
 //! Every thread and process charges any two budgets in the same order. Two requests for the last unit
 //! of both therefore meet at the first, and cannot each take one and both fail.
 
-use std::borrow::Borrow;
-use std::sync::Arc;
-
 use arrayvec::ArrayVec;
 
-use super::Claim;
+use super::{Claim, Handle};
 use crate::setup::Capability;
 use crate::{Algorithm, Error, Limiter};
 
@@ -66,7 +63,7 @@ impl Order {
         order
     }
 
-    pub(crate) fn of<L: Borrow<Arc<Limiter>>>(claims: &[Claim<L>]) -> Self {
+    pub(crate) fn of<L: Handle>(claims: &[Claim<L>]) -> Self {
         Self::by(claims.len(), |index| (rank(claims[index].limiter()), claims[index].tag))
     }
 

@@ -16,15 +16,11 @@
 //! A check of plain buckets reads no total, since it nearly never undoes a charge. If it must, it
 //! gives back the cost less all refill since, which is safe whatever else has been refunded.
 
-use std::borrow::Borrow;
-use std::sync::Arc;
-
-use super::{Charge, Claim};
-use crate::Limiter;
+use super::{Charge, Claim, Handle};
 use crate::engine::algorithm::{Meter, RefundRequest, Rule, State, with_meter};
 use crate::engine::{Host, Snapshot};
 
-impl<L: Borrow<Arc<Limiter>>> Claim<L> {
+impl<L: Handle> Claim<L> {
     /// Gives back up to `units` of this claim's charge, and returns how many that was.
     pub(super) fn refund(&self, charge: &Charge, units: u64) -> u64 {
         self.give_back(charge, units, false)
@@ -94,7 +90,7 @@ impl<L: Borrow<Arc<Limiter>>> Claim<L> {
             }
             own += notes.add_refund(if is_undone { 0 } else { given });
             engine.lower(snapshot, rule, next)?;
-            // The count of voids is another word than the total, and only the CAS has made it current.
+            // The earlier read of the voids may have been stale, even if the total's was not.
             let moved = Some(notes.refunded().wrapping_sub(own))
                 .filter(|&later| later != total || request_at(later).is_none());
             let due = moved.map_or(given, |total| {

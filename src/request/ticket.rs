@@ -1,16 +1,14 @@
 //! A charge that somebody holds, to put it right later.
 
-use std::borrow::Borrow;
 use std::fmt;
 #[cfg(feature = "redis")]
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 
-use super::{Charge, Claim, Judged, Order};
+use super::{Charge, Claim, Handle, Judged, Order};
+use crate::Decision;
 #[cfg(feature = "policy")]
 use crate::adjust::succession::Heirs;
 use crate::setup::Capability;
-use crate::{Decision, Limiter};
 
 /// One claim's charge, good for one settlement. Receipts, reservations, permits and bills are all
 /// tickets, and differ in what their drop does.
@@ -101,7 +99,7 @@ impl Ticket {
 
     /// The ticket, or the denial.
     pub(crate) fn if_admitted(
-        claim: &Claim<impl Borrow<Arc<Limiter>>>,
+        claim: &Claim<impl Handle>,
         judged: Judged,
     ) -> Result<Self, Decision> {
         if judged.decision.is_allowed() {

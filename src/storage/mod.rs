@@ -9,7 +9,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use crate::engine::{Layout, Region};
-use crate::platform::sync::{AtomicU64, serial_number};
+use crate::platform::sync::AtomicU64;
 use crate::{Error, ErrorKind};
 use heap::Heap;
 
@@ -21,7 +21,6 @@ pub(crate) struct Storage {
     region: Region<'static>,
     pub(crate) tickets: Tickets,
     memory: Memory,
-    serial: u64,
 }
 
 enum Memory {
@@ -71,8 +70,7 @@ impl Storage {
         // SAFETY: the words stay where they are until `memory` is dropped with the region, which
         // is only ever lent for as long as `self` is borrowed.
         let words = unsafe { &*std::ptr::from_ref(words) };
-        let serial = serial_number();
-        Self { region: Region::over(words, layout), tickets: Tickets::new(serial), memory, serial }
+        Self { region: Region::over(words, layout), tickets: Tickets::new(), memory }
     }
 
     #[inline(always)]
@@ -88,7 +86,7 @@ impl Storage {
     #[inline]
     pub(crate) fn rank(&self) -> (bool, [u64; 3]) {
         match &self.memory {
-            Memory::Heap(_) => (false, [self.serial, 0, 0]),
+            Memory::Heap(_) => (false, [self.tickets.region, 0, 0]),
             Memory::Shared(shared) => (true, shared.id()),
         }
     }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use crate::platform::hint::unlikely;
-use crate::platform::sync::{AtomicU64, Ordering};
+use crate::platform::sync::{AtomicU64, Ordering, serial_number};
 
 const BLOCK: u64 = 1 << 10;
 
@@ -13,13 +13,13 @@ thread_local! {
 }
 
 pub(crate) struct Tickets {
-    region: u64,
+    /// The region's serial number.
+    pub(super) region: u64,
 }
 
 impl Tickets {
-    /// `region` is its serial number.
-    pub(super) fn new(region: u64) -> Self {
-        Self { region }
+    pub(super) fn new() -> Self {
+        Self { region: serial_number() }
     }
 
     /// For the child of a `fork`, whose parent has the same ones.

@@ -110,6 +110,19 @@ mod calendar {
         quota = '10/month'
     ";
 
+    #[test]
+    fn a_billing_day_takes_no_allocation() {
+        for tier in ["free", "paid"] {
+            let (policy, _) = policy(PLANS);
+            let request = from("bob").tier(tier).billing_day(20);
+            // A thread's first check registers it with arc-swap.
+            assert!(policy.check(request).is_allowed());
+            let counted =
+                allocation_counter::measure(|| assert!(policy.check(request).is_allowed()));
+            assert_eq!(counted.count_total, 0);
+        }
+    }
+
     /// The clock starts on 1 January.
     #[test]
     fn each_clients_month_starts_on_its_billing_day() {

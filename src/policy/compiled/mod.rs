@@ -39,7 +39,8 @@ pub(crate) struct Compiled {
     pub(crate) has_bills: bool,
     /// Whether any limit is on requests in flight.
     pub(crate) has_permits: bool,
-    /// For each tier, its one limit, if no list has a say and no ticket or count is left behind.
+    /// For each tier, its limit if it has only one, which needs no bill and gives no permit. All are
+    /// `None` in a policy with network lists or an observer.
     pub(crate) lone_limits: Vec<Option<usize>>,
     pub(crate) counts_outcomes: bool,
     #[cfg_attr(not(feature = "http"), allow(dead_code))]

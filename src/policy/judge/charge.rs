@@ -3,9 +3,6 @@
 //! The enforced limits are charged all or none. A shadow limit is charged whatever they say, so
 //! that it shows what it would do in their place.
 
-use std::borrow::Cow;
-use std::sync::Arc;
-
 use super::bill::{Bill, Billing};
 use super::findings::{AppliedLimit, Findings, LoneLimit, Status};
 use super::request::Request;
@@ -13,7 +10,7 @@ use crate::Limiter;
 use crate::engine::Lockouts;
 use crate::policy::state::{Bans, Tables, Version};
 use crate::request::{
-    Claim, Extras, MAX_LIMITS, Order, PerLimit, SharedTickets, Ticket, charge_all,
+    Billed, Claim, Extras, MAX_LIMITS, Order, PerLimit, SharedTickets, Ticket, charge_all,
 };
 use crate::setup::Capability;
 
@@ -31,9 +28,12 @@ impl Version<Tables> {
         findings: &mut Findings,
         bill: &mut Bill,
     ) {
-        match if billing == Billing::Always { None } else { self.judge_alone(request) } {
-            Some(lone) => *findings = lone.conclude(),
-            None => self.judge_any(request, billing, findings, bill),
+        if billing != Billing::Always
+            && let Some(lone) = self.judge_alone(request)
+        {
+            *findings = lone.conclude();
+        } else {
+            self.judge_any(request, billing, findings, bill);
         }
     }
 
@@ -58,8 +58,8 @@ impl Version<Tables> {
         findings.report(policy, &request.client);
     }
 
-    /// Selects and charges the limit of a request that meets nothing else. `None`, with nothing
-    /// charged, for any other request. It spares most requests the findings' room for eight limits.
+    /// Selects and charges the limit of a request that meets only one, without building [`Findings`]
+    /// in memory. For any other request it charges nothing, and returns `None`.
     #[inline(always)]
     pub(crate) fn judge_alone(&self, request: &Request<'_>) -> Option<LoneLimit> {
         if self.bans.get().is_some() {
@@ -134,7 +134,9 @@ impl Version<Tables> {
     /// With no other limit and nobody to hold a ticket, nothing can undo the charge.
     #[inline(always)]
     fn charge_alone(&self, only: &mut AppliedLimit, request: &Request<'_>) {
-        let (claim, table) = (self.claim(only, request), &self.limits[only.limit].generation);
+        let (limiter, table) = (self.limiter(only, request), &self.limits[only.limit].generation);
+        // Borrowed, since a move of the limiter would copy all of it.
+        let claim = Claim::new(&limiter, &request.client, only.cost);
         only.decision =
             Some(table.pass_on(claim.tag, claim.cost, request.billing_day, claim.check()));
     }
@@ -164,7 +166,7 @@ impl Version<Tables> {
                 let decision = applied.decision.insert(judged.decision);
                 if is_admitted {
                     *decision = table.pass_on(claim.tag, claim.cost, day, *decision);
-                    if bill.is_some() || claim.limiter.can(Capability::Permits) {
+                    if bill.is_some() || claim.limiter().can(Capability::Permits) {
                         tickets.push((
                             index,
                             Ticket::new(claim.owned(), *judged).with_heirs(table.heirs(day)),
@@ -184,8 +186,11 @@ impl Version<Tables> {
     }
 
     #[inline(always)]
-    fn claim(&self, applied: &AppliedLimit, request: &Request<'_>) -> Claim<Cow<'_, Arc<Limiter>>> {
-        let limiter = self.limits[applied.limit].generation.limiter.billed_on(request.billing_day);
-        Claim::new(limiter, &request.client, applied.cost)
+    fn limiter(&self, applied: &AppliedLimit, request: &Request<'_>) -> Billed<'_> {
+        Billed::new(&self.limits[applied.limit].generation.limiter, request.billing_day)
+    }
+
+    fn claim(&self, applied: &AppliedLimit, request: &Request<'_>) -> Claim<Billed<'_>> {
+        Claim::new(self.limiter(applied, request), &request.client, applied.cost)
     }
 }

@@ -58,7 +58,7 @@ pub(crate) struct AppliedLimit {
     pub(crate) limit: usize,
     pub(crate) cost: u64,
     pub(crate) enforced: bool,
-    /// Whatever they cost, as a rule's limit does, and one on requests in flight.
+    /// Whether each request costs it 1. That holds for a rule's limit, and one on requests in flight.
     pub(super) counts_requests: bool,
     /// `None` until it has been charged, and if it was never asked.
     pub(crate) decision: Option<Decision>,
