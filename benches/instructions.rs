@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use ratecell::{
     Algorithm, Builder, Clock, ClockSource, Key, Limiter, Limits, ManualClock, Outcome, Quota,
+    WhenFull,
 };
 
 const KEYS: u64 = 1_000;
@@ -20,7 +21,7 @@ const PASSES: usize = 20;
 type Case = fn() -> Option<usize>;
 
 #[rustfmt::skip]
-const CASES: [(&str, Case); 21] = [
+const CASES: [(&str, Case); 25] = [
     ("gcra-default-clock", default_clock),
     ("gcra", || algorithm(Algorithm::Gcra)),
     ("gcra-string", || known(frozen(roomy()), |index| format!("api-key-{index:024}"))),
@@ -32,7 +33,11 @@ const CASES: [(&str, Case); 21] = [
     ("gcra-two-limits-default-clock", two_limits_on_the_default_clock),
     ("two-limits-with-a-window", || two_limits(window_if_hourly, roomy())),
     ("gcra-batch", batch),
-    ("gcra-new-key", new_key),
+    ("gcra-new-key", || new_key(|builder| builder)),
+    ("gcra-adjustable-new-key", || new_key(Builder::adjustable)),
+    ("fixed-window-new-key", || new_key(|builder| builder.algorithm(Algorithm::FixedWindow))),
+    ("gcra-flood", flood),
+    ("gcra-known-in-a-flood", known_in_a_flood),
     ("gcra-table-full", table_full),
     ("gcra-adjustable", || known(frozen(roomy()).adjustable(), |index| index)),
     ("token-bucket", || algorithm(Algorithm::TokenBucket)),
@@ -158,9 +163,9 @@ fn batch() -> Option<usize> {
 }
 
 /// Each thousand keys arrive when the thousand before have gone idle.
-fn new_key() -> Option<usize> {
+fn new_key(configure: fn(Builder) -> Builder) -> Option<usize> {
     let clock = ManualClock::new();
-    let builder = seeded(Quota::per_second(1)).clock(clock.clone());
+    let builder = configure(seeded(Quota::per_second(1))).clock(clock.clone());
     let limiter = builder.build().expect("valid settings");
     let keys: Vec<u64> = (0..20 * KEYS).collect();
     let arrive = |keys: &[u64]| {
@@ -173,7 +178,7 @@ fn new_key() -> Option<usize> {
 }
 
 fn table_full() -> Option<usize> {
-    let limiter = frozen(roomy()).build().expect("valid settings");
+    let limiter = frozen(roomy()).when_full(WhenFull::Deny).build().expect("valid settings");
     // So many that no slot stays free.
     let fill: Vec<u64> = (KEYS..200 * KEYS).collect();
     allowed(&limiter, &fill);
@@ -182,6 +187,28 @@ fn table_full() -> Option<usize> {
         let is_refused = |key: &&u64| limiter.check(**key).outcome() == Outcome::TableFull;
         keys.iter().filter(is_refused).count()
     })
+}
+
+/// Every slot is taken, and every floor has been raised.
+fn flooded() -> Limiter {
+    let limiter = frozen(roomy()).build().expect("valid settings");
+    allowed(&limiter, &Vec::from_iter(u64::MAX - 100 * KEYS..u64::MAX));
+    limiter
+}
+
+/// Each key displaces another.
+fn flood() -> Option<usize> {
+    let (limiter, keys) = (flooded(), Vec::from_iter(0..20 * KEYS));
+    let right = counted(&|| keys.iter().filter(|&&key| limiter.check(key).began_in_debt()).count());
+    assert_eq!(right, keys.len(), "some answers were wrong");
+    Some(right)
+}
+
+/// Keys that came by displacing others.
+fn known_in_a_flood() -> Option<usize> {
+    let (limiter, keys) = (flooded(), Vec::from_iter(0..KEYS / 4));
+    assert!(keys.iter().all(|&key| limiter.check_n(key, 30).began_in_debt()));
+    count_passes(&keys, |keys| allowed(&limiter, keys))
 }
 
 fn main() {

@@ -15,7 +15,6 @@ use ratecell::http::{Answer, Fields};
 use ratecell::policy::{Client, Policy, PolicyConfig, Request};
 
 const POLICY: &str = r#"
-when_full = "spill"
 tiers.free = { quota = "3/min", refund_on = "5xx" }
 rules = [{ path = "/admin/**", block = true }]
 "#;

@@ -19,7 +19,7 @@ use clap::Parser;
 use ratecell::http::{Backend, RateLimitLayer, TrustedProxies};
 use ratecell::observe::Observer;
 use ratecell::policy::{Policy, PolicyConfig, Watcher};
-use ratecell::{Limiter, Quota, WhenFull};
+use ratecell::{Limiter, Quota};
 use tokio::net::TcpListener;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -119,7 +119,7 @@ async fn backend(options: &Options, observer: &Observer) -> Result<(Backend, Opt
         return Err("--state needs a build with the feature `file`".into());
     }
     let Some(path) = &options.policy else {
-        let limiter = Limiter::builder(options.quota, CAPACITY).when_full(WhenFull::Spill);
+        let limiter = Limiter::builder(options.quota, CAPACITY);
         #[cfg(feature = "file")]
         let limiter = match &options.state {
             Some(directory) => {

@@ -18,7 +18,6 @@ use ratecell::{Clock, Error};
 
 /// Stops one address from trying many accounts.
 const ADDRESSES: &str = r#"
-when_full = "spill"
 ban = { denials = 20, within = "1min", duration = "1h" }
 tiers.address = { quota = "20/h", count_only = 401 }
 "#;
@@ -26,7 +25,6 @@ tiers.address = { quota = "20/h", count_only = 401 }
 /// Stops many addresses from trying one account. It has no ban, by which anybody could lock the
 /// owner out for longer than their guessing lasts.
 const ACCOUNTS: &str = r#"
-when_full = "spill"
 tiers.account = { quota = "5/15min", count_only = 401 }
 "#;
 

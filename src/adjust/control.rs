@@ -1,8 +1,7 @@
 //! What an operator does to a running limiter: reset a key, or change the quota.
 
-use crate::engine::Host;
 use crate::engine::algorithm::{Meter, Rule, with_meter};
-use crate::engine::table::Cell;
+use crate::engine::{Host, Snapshot, unspent};
 use crate::{Error, GlobalLimiter, Key, Limiter, Quota};
 
 /// Resets keys and changes the quota of the limiter that it came from.
@@ -64,44 +63,48 @@ impl GlobalLimiter {
 
 impl Control {
     /// Gives the key its whole budget back, and lifts its lockout. Its open receipts become void.
-    ///
-    /// A key that has [spilled](crate::WhenFull::Spill) keeps its debt, since others share that.
     pub fn reset(&self, key: impl Key) {
         let Self(limiter) = self;
         let (engine, tag) = (limiter.engine(), limiter.hasher.hash(&key));
-        limiter.shared.amend(Some(tag), || {
-            engine.update_if_present(tag, |snapshot, rule| {
-                limiter.table().forgive_all(snapshot.slot);
-                let next = with_meter!(rule, |meter| meter.reset(snapshot.state));
-                match next == snapshot.state.word {
-                    // A log is cleared in place. A second pass would also clear the charges that the
-                    // first made room for, and a flood could keep that going.
-                    true if matches!(rule, Rule::Log(_)) => Some(()),
-                    true => snapshot.confirm(()),
-                    false => engine.lower(snapshot, rule, next),
+        let forgive = |snapshot: Snapshot<'_>, rule: &Rule| {
+            limiter.table().forgive_all(snapshot.slot);
+            let next = with_meter!(rule, |meter| meter.reset(snapshot.state));
+            match next == snapshot.state.word {
+                _ if snapshot.seen.is_pending() => {
+                    with_meter!(rule, |it| snapshot.commit(it, next, || ()))
                 }
-            });
+                // A log is cleared in place. A second pass would also clear the charges that the
+                // first made room for, and a flood could keep that going.
+                true if matches!(rule, Rule::Log(_)) => Some(()),
+                true => snapshot.confirm(()),
+                false => engine.lower(snapshot, rule, next),
+            }
+        };
+        limiter.shared.amend(Some(tag), || {
+            // Others share a floor, so a key that would start from one needs a slot to owe less.
+            if engine.update_if_present(tag, forgive).is_none()
+                && engine.peek_quota(tag, 0).used() > 0
+            {
+                let _ = engine.update(tag, 0, None, |snapshot, rule| {
+                    forgive(snapshot, rule)
+                        .map(|()| with_meter!(rule, |it| unspent(it, snapshot.state, 0)))
+                });
+            }
             engine.lockouts().inspect(|lockouts| lockouts.lift(tag));
         });
     }
 
-    /// Forgets every key, plans' keys included, with their debts and lockouts. That ends an outage
-    /// in which a flood has filled the table. This call walks the whole table while checks go on.
+    /// Forgets every key, plans' keys included, with their debts and lockouts, and every floor
+    /// that a flood has raised. This call walks the whole table while checks go on.
     pub fn clear(&self) {
         let Self(limiter) = self;
         limiter.shared.amend(None, || {
-            let region = limiter.region();
-            for cell in region.spill_cells.iter().chain([&*region.header.shared_cell]) {
-                // A quota change may be giving the cell another epoch.
-                while let seen = cell.load()
-                    && !cell.replace(seen, Cell::live(seen.epoch(), 0))
-                {}
-            }
-            region
-                .lockouts
-                .iter()
-                .chain([&region.table])
-                .for_each(|table| table.clear(limiter.seat()));
+            let (engine, region) = (limiter.engine(), limiter.region());
+            // First, so that the keys which come meanwhile do not start from them.
+            engine.clear_floors();
+            region.lockouts.iter().chain([&region.table]).for_each(|it| it.clear(limiter.seat()));
+            // And again, for the keys that were displaced before the walk came to them.
+            engine.clear_floors();
         });
     }
 

@@ -29,7 +29,7 @@ pub enum Outcome {
     Limited,
     /// Denied: the cost is above the burst, so no wait would help.
     CostTooLarge,
-    /// Denied: the key is new, and the table has no slot for it.
+    /// Denied: the key is new, and the table has no room for it.
     TableFull,
     /// Denied: the key is serving a [`Lockout`](crate::Lockout).
     LockedOut,
@@ -45,7 +45,8 @@ pub enum Outcome {
 #[must_use = "a denied request goes ahead unless the decision is looked at"]
 pub struct Decision {
     outcome: Outcome,
-    began_lockout: bool,
+    /// `BEGAN_LOCKOUT` and `BEGAN_IN_DEBT`.
+    began: u8,
     is_degraded: bool,
     refused_by: Option<u8>,
     cost: u64,
@@ -65,6 +66,9 @@ pub(crate) struct Figures {
     pub(crate) next_unit_after: Duration,
     pub(crate) delay: Duration,
 }
+
+const BEGAN_LOCKOUT: u8 = 1;
+const BEGAN_IN_DEBT: u8 = 2;
 
 /// Stands for a `retry_after` of `None`.
 const NO_RETRY: Ticks = Ticks::MAX;
@@ -102,7 +106,7 @@ impl Decision {
 
     /// When the same request would first pass. `None` if it was allowed, or can never fit.
     ///
-    /// For [`Outcome::TableFull`], this is when a slot that the key could use is next due to be free.
+    /// For [`Outcome::TableFull`], this is when there is next due to be room for the key.
     #[inline]
     pub fn retry_after(&self) -> Option<Duration> {
         self.wait().map(time::duration)
@@ -144,7 +148,14 @@ impl Decision {
     /// Whether this denial was the one that locked the key out.
     #[inline]
     pub fn began_lockout(&self) -> bool {
-        self.began_lockout
+        self.began & BEGAN_LOCKOUT != 0
+    }
+
+    /// Whether this admission brought a new key into a table that had overflowed, so that the key
+    /// [started with part of its burst used](crate::WhenFull::Spill).
+    #[inline]
+    pub fn began_in_debt(&self) -> bool {
+        self.began & BEGAN_IN_DEBT != 0
     }
 
     /// Whether an outage policy decided, because a shared store did not answer.
@@ -155,15 +166,7 @@ impl Decision {
 
     #[inline(always)]
     pub(crate) fn new(outcome: Outcome, cost: u64, balance: Balance) -> Self {
-        Self {
-            outcome,
-            began_lockout: false,
-            is_degraded: false,
-            refused_by: None,
-            cost,
-            delay: 0,
-            balance,
-        }
+        Self { outcome, began: 0, is_degraded: false, refused_by: None, cost, delay: 0, balance }
     }
 
     /// A denial that leaves nothing to spend until `wait` is over.
@@ -216,11 +219,10 @@ impl Decision {
         self.limit().saturating_sub(self.remaining()).saturating_add(self.overdraft())
     }
 
-    /// With the longer of the two delays, and having begun a lockout if either did.
+    /// With the longer of the two delays, and having begun a lockout, or in debt, if either did.
     #[inline(always)]
     pub(crate) fn together_with(self, other: &Self) -> Self {
-        let began_lockout = self.began_lockout || other.began_lockout;
-        Self { began_lockout, ..self.with_delay(self.delay.max(other.delay)) }
+        Self { began: self.began | other.began, ..self.with_delay(self.delay.max(other.delay)) }
     }
 
     /// Copies a decision that a rare call returned. Without the copy, that call would write straight
@@ -249,7 +251,11 @@ impl Decision {
 
     #[inline(always)]
     pub(crate) fn beginning_lockout(self) -> Self {
-        Self { began_lockout: true, ..self }
+        Self { began: self.began | BEGAN_LOCKOUT, ..self }
+    }
+
+    pub(crate) fn beginning_in_debt(self) -> Self {
+        Self { began: self.began | BEGAN_IN_DEBT, ..self }
     }
 
     #[cfg(any(feature = "redis", feature = "serde"))]
@@ -260,7 +266,7 @@ impl Decision {
 
 impl PartialEq for Decision {
     fn eq(&self, other: &Self) -> bool {
-        let answers = |it: &Self| (it.figures(), it.refused_by, it.began_lockout, it.is_degraded);
+        let answers = |it: &Self| (it.figures(), it.refused_by, it.began, it.is_degraded);
         answers(self) == answers(other)
     }
 }
@@ -279,7 +285,8 @@ impl fmt::Debug for Decision {
             .field("next_unit_after", &self.next_unit_after())
             .field("delay", &self.delay())
             .field("refused_by", &self.refused_by)
-            .field("began_lockout", &self.began_lockout)
+            .field("began_lockout", &self.began_lockout())
+            .field("began_in_debt", &self.began_in_debt())
             .field("is_degraded", &self.is_degraded)
             .finish()
     }

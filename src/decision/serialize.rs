@@ -20,6 +20,8 @@ struct Fields {
     delay: Duration,
     refused_by: Option<usize>,
     began_lockout: bool,
+    #[serde(default)]
+    began_in_debt: bool,
     is_degraded: bool,
 }
 
@@ -36,6 +38,7 @@ impl Serialize for Decision {
             delay: self.delay(),
             refused_by: self.refused_by(),
             began_lockout: self.began_lockout(),
+            began_in_debt: self.began_in_debt(),
             is_degraded: self.is_degraded(),
         };
         fields.serialize(sink)
@@ -60,6 +63,9 @@ impl<'de> Deserialize<'de> for Decision {
         }
         if fields.began_lockout {
             decision = decision.beginning_lockout();
+        }
+        if fields.began_in_debt {
+            decision = decision.beginning_in_debt();
         }
         Ok(if fields.is_degraded { decision.degraded() } else { decision })
     }

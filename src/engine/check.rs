@@ -7,14 +7,13 @@
 //!
 //! 1. `try_known_key` makes one attempt on a key in its home line. It is inlined into the caller.
 //! 2. `find_and_check` searches all of the key's slots, gives a new key one, and makes one attempt.
-//! 3. `check_from_scratch` repeats attempts until one counts. Only this stage knows of lockouts and
-//!    of changed quotas.
+//! 3. `check_from_scratch` repeats attempts until one counts. Only this stage knows of lockouts,
+//!    changed quotas, floors and veils.
 
 use core::hint::spin_loop;
 use core::mem::take;
 
 use super::algorithm::{Bucket, Meter, Rule, State, with_meter};
-use super::full::NoSlot;
 use super::table::{Cell, Epoch, Found, Lookup, Ring, Slot};
 use super::{Engine, Host, Snapshot, Timing};
 use crate::platform::hint::unlikely;
@@ -88,7 +87,8 @@ impl<'a, H: Host> Engine<'a, H> {
             let read = (found.slot, found.seen);
             return Some(self.check_known_key(meter, tag, cost, *early, read).rebuilt(cost));
         }
-        let now = early.unwrap_or_else(|| self.0.loose_now());
+        // A closure here is not always inlined.
+        let now = if let Some(now) = *early { now } else { self.0.loose_now() };
         self.charge_or_deny(&simplified(meter), cost, found, (word, now), early.take().is_none())
     }
 
@@ -145,7 +145,8 @@ impl<'a, H: Host> Engine<'a, H> {
             }
             Some(Lookup::Full(wait)) => {
                 if !table.reclaim_window(tag, self)
-                    && let Some(decision) = self.check_without_slot(NoSlot::Full(wait), tag, cost)
+                    && let Some(why) = self.make_room(tag, wait)
+                    && let Some(decision) = self.fall_back(why, cost, true)
                 {
                     return decision;
                 }
@@ -172,7 +173,8 @@ impl<'a, H: Host> Engine<'a, H> {
         let ring = if M::HAS_RING { self.0.region().table.ring(slot) } else { Ring::EMPTY };
         let (state, epoch) = (State { word, ring, now }, self.0.cached_rule().epoch);
         if let Some((next, balance)) = meter.charge(state, cost) {
-            let snapshot = Snapshot { slot, cell, seen, epoch, state, timing: Timing::Early };
+            let (timing, veil) = (Timing::Early, None);
+            let snapshot = Snapshot { slot, cell, seen, epoch, state, timing, veil };
             if let Some(decision) = snapshot.admit_with(meter, cost, next, || balance) {
                 return Some(decision);
             }
@@ -232,7 +234,13 @@ impl<'a, H: Host> Engine<'a, H> {
         loop {
             let place = match table.find_or_claim(tag, self) {
                 Some(Lookup::Live(found)) => Ok((found, self.time(early, is_first))),
-                Some(Lookup::New(found, _)) => match self.start_new_key(tag, found) {
+                Some(Lookup::New(found, _)) => match self.time_for_new_key(found) {
+                    Some(Ok(now)) if self.has_unpaid_floors(now) => {
+                        match self.start_from_floor((tag, cost), found, &mut attempt) {
+                            Some(decision) => return decision,
+                            None => continue,
+                        }
+                    }
                     Some(start) => start.map(|now| (found, (now, Timing::After))),
                     None => continue,
                 },
@@ -241,12 +249,15 @@ impl<'a, H: Host> Engine<'a, H> {
                 {
                     continue;
                 }
-                Some(Lookup::Full(wait)) => Err(NoSlot::Full(wait)),
+                Some(Lookup::Full(wait)) => match self.make_room(tag, wait) {
+                    Some(why) => Err(why),
+                    None => continue,
+                },
                 None => continue,
             };
             let decision = match place {
                 Ok((found, time)) => self.with_snapshot(found, time, &mut attempt),
-                Err(why) => self.check_without_slot(why, tag, cost),
+                Err(why) => self.fall_back(why, cost, cost > 0),
             };
             if let Some(decision) = decision {
                 return decision;
@@ -270,10 +281,10 @@ impl<'a, H: Host> Engine<'a, H> {
     }
 
     /// Whether a key without a slot surely owes nothing at `now`. At an earlier time it might owe
-    /// what it had in a slot that it has lost since, or in a spill cell.
+    /// what it had in a slot that it has lost since, or its floor.
     #[inline(always)]
     fn no_absent_key_owes(self, now: Ticks) -> bool {
-        now >= self.0.region().table.horizon() && now >= self.spills_paid_at()
+        now >= self.0.region().table.horizon() && !self.has_unpaid_floors(now)
     }
 
     /// Runs `attempt` once on a cell that is live, or pending for a new key, and gives it the rule
@@ -289,16 +300,17 @@ impl<'a, H: Host> Engine<'a, H> {
         let changes = region.header.rules.changes();
         let is_current = changes < cached.outdated_at;
         // A key that a quota change has not reached yet is still under the old rule.
-        let (epoch, word) = match seen.is_live() {
-            true => (seen.epoch(), seen.word()),
-            false => (if is_current { cached.epoch } else { Epoch::after(changes) }, 0),
+        let (epoch, word) = match seen.is_pending() {
+            false => self.plain(seen, slot).map(|plain| (plain.epoch(), plain.word()))?,
+            true => (if is_current { cached.epoch } else { Epoch::after(changes) }, 0),
         };
         let rule = match is_current && epoch == cached.epoch {
             true => &cached.rule,
             false => changed.insert(self.rule_of_cell(cell, seen, epoch)?),
         };
         let state = State { word, ring: region.table.ring(slot), now };
-        attempt(Snapshot { slot, cell, seen, epoch, state, timing }, rule)
+        let veil = if seen.is_veiled() { self.next_veil(slot, rule, state) } else { None };
+        attempt(Snapshot { slot, cell, seen, epoch, state, timing, veil }, rule)
     }
 }
 

@@ -7,8 +7,12 @@ pub(crate) mod algorithm;
 mod batch;
 mod check;
 mod crashes;
+mod displace;
 mod doubts;
+mod floors;
 mod full;
+#[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+mod handover;
 mod lockout;
 mod peek;
 mod region;
@@ -16,6 +20,7 @@ mod rules;
 mod snapshot;
 mod sweep;
 pub(crate) mod table;
+mod veil;
 
 pub(crate) use batch::CHUNK;
 pub(crate) use doubts::Doubt;
@@ -25,6 +30,8 @@ pub(crate) use lockout::Lockouts;
 pub(crate) use lockout::lengthened;
 pub(crate) use region::{Layout, Region};
 pub(crate) use snapshot::{Snapshot, Timing, denial, unspent};
+#[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+pub(crate) use {floors::Class, handover::Holder};
 
 use crate::Quota;
 use crate::platform::sync::AtomicU64;

@@ -1,6 +1,6 @@
 //! Reading a key's budget without giving it a slot.
 
-use super::algorithm::{Rule, State, with_meter};
+use super::algorithm::{Debt, Rule, State, with_meter};
 use super::full::NoSlot;
 use super::snapshot::{denial, unspent};
 use super::table::{Found, Ring};
@@ -52,16 +52,27 @@ impl<'a, H: Host> Engine<'a, H> {
         if cost > rule.limit() {
             return Some(with_meter!(&rule, |meter| denial(meter, state, cost)));
         }
-        let why = match table.wait_for_room(tag, self) {
-            Some(wait) => Some(NoSlot::Full(wait)),
-            None => self.clock_behind(state.now, horizon),
+        let (changes, until_free) = (self.own_changes(), table.wait_for_room(tag, self));
+        let room = match until_free.filter(|_| cost > 0) {
+            Some(until_free) if self.has_floors() => self.peek_at_displacing(tag, until_free)?,
+            Some(until_free) => Err(until_free),
+            None => Ok(Debt::NONE),
         };
-        match why {
-            Some(why) if cost > 0 => self.peek_without_slot(why, tag, cost),
-            _ if state.now < self.spills_paid_at() && self.can_spill() => {
-                self.peek_spilled(tag, cost)
-            }
-            _ => Some(with_meter!(&rule, |meter| unspent(meter, state, cost))),
+        let why = room.err().map(NoSlot::Full).or_else(|| self.clock_behind(state.now, horizon));
+        if let Some(why) = why.filter(|_| cost > 0) {
+            return self.fall_back(why, cost, false);
+        }
+        let displaced = room.unwrap_or(Debt::NONE);
+        if displaced == Debt::NONE && !self.has_unpaid_floors(state.now) {
+            return Some(with_meter!(&rule, |meter| unspent(meter, state, cost)));
+        }
+        let start = self.start_of(tag, displaced)?;
+        if self.own_changes() != changes || cost > start.rule.limit() {
+            return None;
+        }
+        match start.wait {
+            wait @ 1.. if cost > 0 => self.fall_back(NoSlot::Full(wait), cost, false),
+            _ => Some(start.peek(cost)),
         }
     }
 

@@ -3,6 +3,7 @@
 //! It holds no pointers. Where each array starts follows from the [`Layout`].
 
 use super::doubts::Doubts;
+use super::floors::Overflow;
 use super::rules::Rules;
 use super::table::{AtomicCell, Cell, Epoch, Geometry, Table};
 use crate::Quota;
@@ -19,13 +20,16 @@ words! {
         /// Keeps the horizon, which new keys write, out of the cache lines that every check reads.
         _before_horizon: [AtomicU64; WORDS_APART.saturating_sub(2)],
         horizon: AtomicU64,
+        /// How many new keys have started from a floor that was not paid off.
+        pub(crate) began_in_debt: AtomicU64,
         /// Keeps the next two fields, which only lockouts use, out of the horizon's cache lines.
-        _after_horizon: [AtomicU64; 2 * (WORDS_APART - 1)],
+        _after_horizon: [AtomicU64; (2 * WORDS_APART).saturating_sub(3)],
         lockouts_horizon: AtomicU64,
         pub(super) doubts: Doubts,
         pub(super) tickets: Isolated<AtomicU64>,
-        /// A time by which every spill cell is idle.
-        pub(crate) spills_paid_at: Isolated<AtomicU64>,
+        _before_overflow: [AtomicU64; WORDS_APART - 1],
+        pub(crate) overflow: Overflow,
+        _after_overflow: [AtomicU64; WORDS_APART.saturating_sub(size_of::<Overflow>() / size_of::<AtomicU64>())],
         /// The one budget of all keys without a slot, where they share one.
         pub(crate) shared_cell: Isolated<AtomicCell>,
     }
@@ -35,15 +39,20 @@ words! {
 pub(crate) struct Layout {
     pub(crate) table: Geometry,
     pub(crate) lockouts: Option<Geometry>,
-    pub(crate) spill_cells: usize,
+    pub(crate) spilled: usize,
+    pub(crate) has_floors: bool,
 }
 
 impl Layout {
     /// Saturates.
     pub(crate) fn words(&self) -> u64 {
         let tables = [Some(self.table), self.lockouts].into_iter().flatten().map(|t| t.words());
-        let rest = Carver::room_for::<Header>(1) + Carver::room_for::<AtomicCell>(self.spill_cells);
-        tables.fold(rest, u64::saturating_add)
+        let cells = [self.spilled, self.floors()].map(Carver::room_for::<AtomicCell>);
+        tables.chain(cells).fold(Carver::room_for::<Header>(1), u64::saturating_add)
+    }
+
+    pub(crate) fn floors(&self) -> usize {
+        if self.has_floors { self.table.home_lines() } else { 0 }
     }
 }
 
@@ -51,8 +60,11 @@ pub(crate) struct Region<'a> {
     pub(crate) header: &'a Header,
     pub(crate) table: Table<'a>,
     pub(crate) lockouts: Option<Table<'a>>,
-    /// Cells without tags, for keys that find no slot. Always live.
-    pub(crate) spill_cells: &'a [AtomicCell],
+    /// The spill cells of a file of version 1. A key's tag picks one by its low bits, and its home by
+    /// its high bits, so no floor can stand for them. They are read as floors are, and never charged.
+    pub(crate) spilled: &'a [AtomicCell],
+    /// One for each home line, unless the table is to refuse new keys as soon as it is full.
+    pub(crate) floors: &'a [AtomicCell],
 }
 
 impl<'a> Region<'a> {
@@ -70,21 +82,20 @@ impl<'a> Region<'a> {
             lockouts: layout
                 .lockouts
                 .map(|it| Table::carve(&mut carver, it, [lockouts_horizon, voids])),
-            spill_cells: carver.take(layout.spill_cells),
+            spilled: carver.take(layout.spilled),
+            floors: carver.take(layout.floors()),
         }
-    }
-
-    /// Which spill cell is the key's. From the low bits, since keys with one home are apt to spill
-    /// together.
-    pub(crate) fn spill_index(&self, tag: u64) -> usize {
-        ((u128::from(tag.swap_bytes()) * self.spill_cells.len() as u128) >> 64) as usize
     }
 
     /// Makes a region of zeros ready for use. Nobody else may use it yet.
     pub(crate) fn format(&self, quota: Quota, rule: &Rule) {
         self.header.rules.start(quota, rule);
         self.header.shared_cell.publish(Cell::live(Epoch::PLAN, 0));
-        self.spill_cells.iter().for_each(|cell| cell.publish(Cell::live(Epoch::after(0), 0)));
+        let [own, plans] = &self.header.overflow.ceilings;
+        plans.publish(Cell::live(Epoch::PLAN, 0));
+        for cell in self.floors.iter().chain(self.spilled).chain([own]) {
+            cell.publish(Cell::live(Epoch::after(0), 0));
+        }
         // Release: with the load by whoever joins the region later.
         self.header.version.store(Self::VERSION, Ordering::Release);
     }

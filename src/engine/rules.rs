@@ -265,6 +265,10 @@ impl<H: Host> Expiry for Engine<'_, H> {
         self.rule_of(cell.epoch()).map_or(Ticks::MAX, |rule| rule.idle_at(word, ring))
     }
 
+    fn unveil(self, cell: Cell, slot: Slot) -> Option<Cell> {
+        self.plain(cell, slot)
+    }
+
     #[inline(always)]
     fn words_are_times(self) -> bool {
         self.0.cached_rule().words_are_times

@@ -4,6 +4,7 @@
 
 use super::algorithm::{Charged, Meter, Rule, State};
 use super::table::{AtomicCell, Cell, Epoch, Found, Ring, Slot};
+use super::veil::Veil;
 use super::{Engine, Host};
 use crate::decision::Balance;
 use crate::time::{MAX_WORD, Ticks};
@@ -30,11 +31,12 @@ pub(crate) struct Snapshot<'a> {
     pub(crate) epoch: Epoch,
     pub(crate) state: State<'a>,
     pub(crate) timing: Timing,
+    pub(super) veil: Option<Veil>,
 }
 
 impl<'a> Snapshot<'a> {
-    /// For an algorithm of one word, with a time that may be early. Unless the cell is live in
-    /// `epoch`, the state's word is above `MAX_WORD`.
+    /// For an algorithm of one word, with a time that may be early. Unless the cell is plain and
+    /// of `epoch`, the state's word is above `MAX_WORD`.
     #[inline(always)]
     pub(crate) fn without_ring(
         Found { slot, cell, seen }: Found<'a>,
@@ -42,7 +44,14 @@ impl<'a> Snapshot<'a> {
         now: Ticks,
     ) -> Self {
         let state = State { word: seen.unchecked_word_in(epoch), ring: Ring::EMPTY, now };
-        Self { slot, cell, seen, epoch, state, timing: Timing::Early }
+        Self { slot, cell, seen, epoch, state, timing: Timing::Early, veil: None }
+    }
+
+    /// The cell that stores `word`.
+    #[inline(always)]
+    fn cell_for(&self, word: u64) -> Cell {
+        let plain = Cell::live(self.epoch, word);
+        self.veil.map_or(plain, |veil| veil.over(plain))
     }
 
     #[inline(always)]
@@ -98,7 +107,7 @@ impl<'a> Snapshot<'a> {
         if meter.is_unfinished(next) {
             let finished = meter.finish(State { word: next, ..self.state }, &balance);
             // If this fails, another thread has finished the word and moved on.
-            self.cell.replace(Cell::live(self.epoch, next), Cell::live(self.epoch, finished));
+            self.cell.replace(self.cell_for(next), self.cell_for(finished));
         }
         Some(Decision::new(Outcome::Allowed, cost, balance).with_delay(meter.delay(self.state)))
     }
@@ -129,7 +138,7 @@ impl<'a> Snapshot<'a> {
         }
         meter.prepare(self.state, next);
         let result = read();
-        self.cell.replace(self.seen, Cell::live(self.epoch, next)).then_some(result)
+        self.cell.replace(self.seen, self.cell_for(next)).then_some(result)
     }
 
     /// Ends an attempt that charges nothing. The rule and the ring were read after the cell, so
@@ -147,11 +156,12 @@ impl<'a> Snapshot<'a> {
 impl<H: Host> Engine<'_, H> {
     /// Replaces a live word with a lower one. `table/claim.rs` says why that takes a mark.
     pub(crate) fn lower(self, snapshot: Snapshot<'_>, rule: &Rule, next: u64) -> Option<()> {
-        let Snapshot { slot, cell, seen, epoch, state, .. } = snapshot;
+        let Snapshot { slot, cell, seen, state, .. } = snapshot;
         // After two quota changes the rule may not be this word's, and a wrong mark would stay.
         snapshot.confirm(())?;
         self.0.region().table.raise_mark(slot, rule.idle_at(state.word, state.ring));
-        cell.replace(seen, Cell::live(epoch, next)).then_some(())
+        let lowered = Snapshot { veil: self.veil_in(slot, rule), ..snapshot }.cell_for(next);
+        cell.replace(seen, lowered).then_some(())
     }
 }
 

@@ -1,12 +1,11 @@
 //! A quota change's walk over every cell. `rules` says why it has to reach them all.
 
 use super::algorithm::{Rule, State, with_meter};
-use super::table::{AtomicCell, Cell, Epoch, Slot};
+use super::floors::Era;
+use super::table::{Cell, Epoch, Slot};
 use super::{Engine, Host, Snapshot, Timing};
 use crate::Quota;
 use crate::platform::sync::{Ordering, fence};
-
-type Era<'a> = (Epoch, &'a Rule);
 
 impl<H: Host> Engine<'_, H> {
     /// Makes `rule` current and converts every cell to it. The caller has the turn, and has finished
@@ -26,29 +25,14 @@ impl<H: Host> Engine<'_, H> {
         let rule = self.own_rule();
         let old_rule = self.rule_of(old).unwrap_or(rule);
         let (old, new) = ((old, &old_rule), (new, &rule));
-        for cell in region.spill_cells {
-            while self.convert_spill_cell(cell, old, new).is_none() {}
-        }
-        // With the fence in `Table::settle`. Either a new key's thread sees this change and its
-        // converted spill cell, or the loop below sees its pending cell.
+        self.convert_floors(old, new);
+        // With the fence in `Table::settle`. Either a new key's thread sees this change, or the loop
+        // below sees its pending cell.
         fence(Ordering::SeqCst);
         for slot in region.table.slots() {
             while self.convert_slot(slot, old, new).is_none() {}
         }
         rules.note_converted();
-    }
-
-    fn convert_spill_cell(self, cell: &AtomicCell, old: Era<'_>, new: Era<'_>) -> Option<()> {
-        let Snapshot { seen, state, .. } = self.read_slotless_cell(cell);
-        if seen.epoch() != old.0 {
-            return Some(());
-        }
-        let mut word = 0;
-        if old.1.idle_at(state.word, state.ring) > state.now {
-            word = new.1.carry_over(old.1, state).0;
-            self.note_spill(new.1.idle_at(word, state.ring));
-        }
-        cell.replace(seen, Cell::live(new.0, word)).then_some(())
     }
 
     /// Leaves nothing of the old epoch in `slot`, or returns `None` if a race got in the way.
@@ -59,7 +43,8 @@ impl<H: Host> Engine<'_, H> {
             // Its thread may have read the old rule. It will start again.
             return cell.replace(seen, Cell::VACANT).then_some(());
         }
-        let Some(word) = seen.word_in(old.0) else { return Some(()) };
+        let plain = if seen.is_veiled() { self.plain(seen, slot)? } else { seen };
+        let Some(word) = plain.word_in(old.0) else { return Some(()) };
         if table.vacate_if_free(slot, self) {
             return Some(());
         }
@@ -69,7 +54,9 @@ impl<H: Host> Engine<'_, H> {
             table.void_receipts(slot);
         }
         table.raise_mark(slot, old.1.idle_at(word, state.ring));
-        let snapshot = Snapshot { slot, cell, seen, epoch: new.0, state, timing: Timing::After };
+        // No key before this one had a word of the new epoch, so there is nothing to veil.
+        let (epoch, timing, veil) = (new.0, Timing::After, None);
+        let snapshot = Snapshot { slot, cell, seen, epoch, state, timing, veil };
         with_meter!(old.1, |meter| snapshot.commit(meter, next, || ()))
     }
 }

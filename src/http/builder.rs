@@ -31,7 +31,7 @@ use crate::policy::config::labels::check_name;
 ///     id: u64,
 /// }
 ///
-/// let limiter = Limiter::builder("100/min".parse()?, 100_000).when_full(ratecell::WhenFull::Spill);
+/// let limiter = Limiter::builder("100/min".parse()?, 100_000);
 /// let layer = RateLimitLayer::builder(limiter.build()?)
 ///     .trust_proxies(TrustedProxies::new(["10.0.0.0/8"])?)
 ///     .key_by_extension(|user: &User| user.id)
@@ -161,9 +161,9 @@ impl RateLimitBuilder {
     /// limiter must be [adjustable](crate::Builder::adjustable), and no limit a log.
     ///
     /// ```
-    /// use ratecell::{Limiter, WhenFull, http::RateLimitLayer};
+    /// use ratecell::{Limiter, http::RateLimitLayer};
     ///
-    /// let failures = Limiter::builder("5/h".parse()?, 100_000).when_full(WhenFull::Spill);
+    /// let failures = Limiter::builder("5/h".parse()?, 100_000);
     /// let failures = failures.adjustable().build()?;
     /// let layer = RateLimitLayer::builder(failures).count_only([401, 403]).build()?;
     /// # Ok::<(), ratecell::Error>(())

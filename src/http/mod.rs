@@ -8,10 +8,10 @@
 //! use std::net::SocketAddr;
 //!
 //! use axum::{Router, routing::get};
-//! use ratecell::{Limiter, WhenFull, http::RateLimitLayer};
+//! use ratecell::{Limiter, http::RateLimitLayer};
 //!
 //! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
-//! let limiter = Limiter::builder("100/min".parse()?, 100_000).when_full(WhenFull::Spill).build()?;
+//! let limiter = Limiter::builder("100/min".parse()?, 100_000).build()?;
 //! let app = Router::new().route("/", get(async || "hello")).layer(RateLimitLayer::new(limiter));
 //! let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
 //! axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;

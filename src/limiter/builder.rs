@@ -7,7 +7,7 @@ use super::shape::Shape;
 use super::{GlobalLimiter, Limiter, Lockout, Shared, WhenFull};
 use crate::clock::Timeline;
 use crate::engine::table::Geometry;
-use crate::engine::{CachedRule, Config, Fallback, Layout};
+use crate::engine::{CachedRule, Config, Layout};
 use crate::key::KeyHasher;
 use crate::storage::Storage;
 use crate::{Algorithm, Clock, Error, ErrorKind, Settings};
@@ -31,6 +31,8 @@ pub struct Builder {
     pub(super) capacity: usize,
     pub(super) shape: Shape,
     pub(super) when_full: WhenFull,
+    /// How many spill cells the table takes over from a file of version 1.
+    pub(super) spilled: usize,
     pub(super) clock: Clock,
     pub(super) seed: Option<u64>,
     pub(super) lockout: Option<Lockout>,
@@ -55,7 +57,8 @@ impl Settings {
         Builder {
             capacity,
             shape: Shape::new(self),
-            when_full: WhenFull::Deny,
+            when_full: WhenFull::default(),
+            spilled: 0,
             clock: Clock::default(),
             seed: None,
             lockout: None,
@@ -75,7 +78,7 @@ impl Builder {
         self
     }
 
-    /// What a new key meets when the table is full. The default is [`WhenFull::Deny`].
+    /// What a new key meets when the table is full. The default is [`WhenFull::Spill`].
     pub fn when_full(self, when_full: WhenFull) -> Self {
         Self { when_full, ..self }
     }
@@ -121,7 +124,9 @@ impl Builder {
     /// Hashes keys as `old` does, so that the new limiter can inherit its debts.
     #[cfg(any(feature = "policy", ratecell_loom))]
     pub(crate) fn succeeding(self, old: &Limiter) -> Self {
-        Self { predecessor: Some(old.clone()), ..self }
+        let spilled =
+            if old.has_spilled_debts() { old.shared.storage.region().spilled.len() } else { 0 };
+        Self { predecessor: Some(old.clone()), spilled, ..self }
     }
 
     /// A limiter that is only used for its table of lockouts.
@@ -129,7 +134,7 @@ impl Builder {
     pub(crate) fn for_lockouts(terms: Lockout, capacity: usize) -> Self {
         let builder =
             Limiter::builder(crate::Quota::per_second(1), capacity).lockout(terms).adjustable();
-        Self { purpose: Purpose::LockoutsAlone, ..builder }
+        Self { purpose: Purpose::LockoutsAlone, ..builder.when_full(WhenFull::Deny) }
     }
 
     /// The memory that [`build`](Self::build) would take, without taking it.
@@ -186,6 +191,7 @@ impl Builder {
             shape,
             hasher: hasher.clone(),
             capacity: self.capacity,
+            when_full: self.when_full,
             memory_bytes: bytes_for(&layout)?,
             #[cfg(feature = "file")]
             saving: self.saving(),
@@ -210,14 +216,14 @@ impl Builder {
         let is_adjustable = self.shape.is_adjustable;
         #[cfg(feature = "file")]
         let is_adjustable = is_adjustable && self.paths.mapped.is_none();
-        if self.lockout.is_some() || is_adjustable || self.when_full != WhenFull::Deny {
+        let admits_untracked = matches!(self.when_full, WhenFull::Allow | WhenFull::Shared(_));
+        if self.lockout.is_some() || is_adjustable || admits_untracked {
             return Err(Error::new(
                 "a limiter without keys has no `lockout`, `adjustable` or `when_full`; use `build` and the key `()`",
             ));
         }
-        Ok(GlobalLimiter(
-            Self { capacity: 1, purpose: Purpose::OneKey, ..self }.adjustable().build()?,
-        ))
+        let one_key = Self { capacity: 1, purpose: Purpose::OneKey, ..self };
+        Ok(GlobalLimiter(one_key.when_full(WhenFull::Deny).adjustable().build()?))
     }
 
     /// Validates every setting.
@@ -233,7 +239,7 @@ impl Builder {
         }
         let strikes = self.lockout.map(Lockout::strikes);
         let first_rule = shape.first_rule()?;
-        let fallback = self.when_full.fallback(&first_rule)?;
+        let fallback = self.when_full.fallback()?;
         if !(1..=most).contains(&capacity) {
             return Err(Error::new(format!(
                 "the capacity is {capacity}; it must be from 1 to {most} keys"
@@ -256,10 +262,10 @@ impl Builder {
         }
         let lockouts =
             strikes.map(|_| Geometry::new(capacity, 0, shape.is_adjustable).without_notes());
-        let spill_cells = if matches!(fallback, Fallback::Spill) { capacity } else { 0 };
+        let has_floors = self.when_full == WhenFull::Spill;
         Ok((
             Config { first_rule, first_quota: quota, strikes, fallback },
-            Layout { table, lockouts, spill_cells },
+            Layout { table, lockouts, spilled: self.spilled, has_floors },
         ))
     }
 }

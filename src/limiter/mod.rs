@@ -25,7 +25,7 @@ use crate::engine::algorithm::{Fixed, Rule};
 use crate::engine::table::Table;
 use crate::engine::{CachedRule, Config, Engine, Host, Region};
 use crate::key::KeyHasher;
-use crate::platform::sync::AtomicU64;
+use crate::platform::sync::{AtomicU64, Ordering};
 use crate::setup::Capability;
 use crate::storage::Storage;
 use crate::time::Ticks;
@@ -66,6 +66,7 @@ pub(crate) struct Shared {
     pub(crate) shape: Shape,
     hasher: KeyHasher,
     capacity: usize,
+    when_full: WhenFull,
     memory_bytes: usize,
     /// Taken by quota changes, never by checks.
     changing: Mutex<()>,
@@ -155,6 +156,7 @@ impl Limiter {
     pub fn plan(&self, quota: Quota) -> Result<Self, Error> {
         let Shared { shape, hasher, config, .. } = &*self.shared;
         let cached = CachedRule::plan(shape.plan_rule(quota)?, config);
+        self.region().header.overflow.note_plan(&cached.rule);
         Ok(Self { shared: self.shared.clone(), hasher: hasher.derive(quota), cached, quota })
     }
 
@@ -214,7 +216,7 @@ impl Limiter {
         self.shared.shape.settings.algorithm
     }
 
-    /// How many keys may be in debt at one time, plans included.
+    /// How many keys may be in debt at one time with every decision exact, plans included.
     pub fn capacity(&self) -> usize {
         self.shared.capacity
     }
@@ -227,6 +229,25 @@ impl Limiter {
     /// How many slots are taken, plans included. This reads the whole table.
     pub fn keys_in_debt(&self) -> usize {
         self.table().count_taken(self.engine())
+    }
+
+    /// How many new keys have [started with part of their burst used](WhenFull::Spill), plans' keys
+    /// included. It counts for all who share the table, from when that was made. If it rises, the
+    /// capacity is too small.
+    pub fn began_in_debt(&self) -> u64 {
+        // Relaxed: only a count.
+        self.region().header.began_in_debt.load(Ordering::Relaxed)
+    }
+
+    /// Whether a new key may still begin in debt.
+    #[cfg(feature = "tracing")]
+    pub(crate) fn has_unpaid_floors(&self) -> bool {
+        self.engine().has_unpaid_floors(self.loose_now())
+    }
+
+    /// What a new key meets when this table is full.
+    pub fn when_full(&self) -> WhenFull {
+        self.shared.when_full
     }
 
     /// The clock.

@@ -156,9 +156,8 @@ impl Shape {
     }
 
     fn counter(&self, quota: Quota) -> Result<Counter, Error> {
-        let width = time::ticks(quota.period());
-        let count_bits = self.fit(quota, Windows::spare_bits(width) / 2)?;
-        Ok(Counter { limit: quota.count(), windows: self.windows(width), count_bits })
+        let counter = Counter::new(quota.count(), self.windows(time::ticks(quota.period())));
+        self.fit(quota, counter.count_bits).map(|_| counter)
     }
 
     fn bucket(&self, quota: Quota) -> Result<Bucket, Error> {

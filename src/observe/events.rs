@@ -54,7 +54,7 @@ pub enum EventKind {
         /// For how long.
         duration: Duration,
     },
-    /// A table had no slot for the client. This is raised at most once a minute, and the
+    /// A table had no free slot for the client, which began in debt or met `when_full`. This is raised at most once a minute, and the
     /// [counts](super::Counts::table_full) and [tables](super::Snapshot::tables) tell which.
     TableFull,
 }

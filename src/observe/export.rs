@@ -82,7 +82,13 @@ impl Observer {
         // The facade cannot remove a gauge, so a table that has gone is set to zero.
         let names: Vec<String> = snapshot.tables.into_iter().map(|table| table.name).collect();
         for name in shown.drain(..).filter(|name| names.binary_search(name).is_err()) {
-            samples.table(&Occupancy { name, keys_in_debt: 0, capacity: 0, memory_bytes: 0 });
+            samples.table(&Occupancy {
+                name,
+                keys_in_debt: 0,
+                capacity: 0,
+                began_in_debt: 0,
+                memory_bytes: 0,
+            });
         }
         *shown = names;
         for Sample { name, help, labels, value } in samples.all {
@@ -159,6 +165,11 @@ impl Samples<'_> {
         ] {
             self.add(name, help, &[("limit", &table.name)], Level(value as f64));
         }
+        let (name, help) = (
+            "ratecell_table_began_in_debt_total",
+            "New keys that began with part of their burst used",
+        );
+        self.add(name, help, &[("limit", &table.name)], Count(table.began_in_debt));
     }
 
     fn clients(&mut self, snapshot: &Snapshot) {

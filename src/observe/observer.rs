@@ -114,7 +114,9 @@ impl Observer {
 
     #[inline]
     pub(crate) fn note_if_full(&self, client: Client<'_>, decision: &Decision) {
-        if matches!(decision.outcome(), Outcome::TableFull | Outcome::Untracked) {
+        if decision.began_in_debt()
+            || matches!(decision.outcome(), Outcome::TableFull | Outcome::Untracked)
+        {
             self.note_full_table(client, decision);
         }
     }

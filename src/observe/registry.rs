@@ -59,20 +59,24 @@ impl Registry {
             .collect()
     }
 
-    pub(super) fn occupancy(&self) -> Vec<Occupancy> {
-        // Collected first, so that a reload does not wait for the scans.
-        let tables: Vec<(String, Arc<Limiter>)> = (self.names().entries.iter())
+    /// Each name's newest table. They are collected, so that a reload does not wait for their scans.
+    pub(super) fn tables(&self) -> Vec<(String, Arc<Limiter>)> {
+        (self.names().entries.iter())
             .filter_map(|(name, entry)| {
                 Some((name.clone(), entry.tables.iter().rev().find_map(Weak::upgrade)?))
             })
-            .collect();
+            .collect()
+    }
+
+    pub(super) fn occupancy(&self) -> Vec<Occupancy> {
         let measure = |(name, limiter): (String, Arc<Limiter>)| Occupancy {
             name,
             keys_in_debt: limiter.keys_in_debt(),
             capacity: limiter.capacity(),
+            began_in_debt: limiter.began_in_debt(),
             memory_bytes: limiter.memory_bytes(),
         };
-        tables.into_iter().map(measure).collect()
+        self.tables().into_iter().map(measure).collect()
     }
 
     pub(super) fn memory_bytes(&self) -> usize {

@@ -84,8 +84,10 @@ pub struct Occupancy {
     pub name: String,
     /// Keys that hold a slot. It is exact but for keys that came or went during the scan.
     pub keys_in_debt: usize,
-    /// The keys that the table was built for. Past this, new keys begin to meet `TableFull`.
+    /// The keys that the table was built for. Past this, new keys begin to meet a full table.
     pub capacity: usize,
+    /// As [`Limiter::began_in_debt`](crate::Limiter::began_in_debt). A new table counts from zero.
+    pub began_in_debt: u64,
     /// The table's fixed size.
     pub memory_bytes: usize,
 }

@@ -1,13 +1,14 @@
 //! Logs through `tracing`. A check never runs a subscriber: a report sums up the time since the last.
 
 use std::collections::BTreeMap;
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use tracing::{info, warn};
 
 use super::events::EventRing;
 use super::{Counts, Event, EventKind, Observer, Series, Snapshot, ThrottledClient};
+use crate::Limiter;
 
 const TARGET: &str = "ratecell";
 const SHORTEST_GAP: Duration = Duration::from_secs(1);
@@ -18,17 +19,26 @@ const CLIENTS_LOGGED: usize = 5;
 pub(super) struct Traced {
     at: Option<Duration>,
     limits: BTreeMap<String, Counts>,
+    tables: BTreeMap<String, Overflow>,
     spikes: u64,
     bans: u64,
+}
+
+/// What a report has seen of a table's new keys.
+#[derive(Clone, Copy)]
+struct Overflow {
+    began_in_debt: u64,
+    /// From the first new key that begins in debt until the floors are paid off.
+    is_going_on: bool,
 }
 
 impl Observer {
     /// Logs what happened since the last report, under the `tracing` target `ratecell`.
     ///
-    /// A report has at most three events for each limit (denials, a full table, an outage), the
-    /// five most-throttled clients, 32 spikes, 32 bans and one count of those left out. A
-    /// quiet time logs nothing. A call within a second of the last report leaves everything to a
-    /// later one, so neither a flood nor the caller can multiply the events.
+    /// A report has at most four events for each limit (denials, the start of an overflow, a full
+    /// table, an outage), the five most-throttled clients, 32 spikes, 32 bans and one count of
+    /// those left out. A quiet time logs nothing. A call within a second of the last report leaves
+    /// everything to a later one, so neither a flood nor the caller can multiply the events.
     pub fn trace_events(&self) {
         self.trace_after(SHORTEST_GAP);
     }
@@ -49,6 +59,13 @@ impl Observer {
             log_limit(observer, limit, traced.limits.get(&limit.name).copied().unwrap_or_default());
         }
         traced.limits = limits.into_iter().map(|limit| (limit.name, limit.counts)).collect();
+
+        let look_at = |(limit, table): (String, Arc<Limiter>)| {
+            let overflow =
+                log_overflow(observer, &limit, &table, traced.tables.get(&limit).copied());
+            (limit, overflow)
+        };
+        traced.tables = shared.limits.tables().into_iter().map(look_at).collect();
 
         let mut spikes = 0;
         if let Some(clients) = &shared.clients {
@@ -84,6 +101,24 @@ fn log_limit(observer: Option<&str>, series: &Series, before: Counts) {
     if untracked + unavailable > 0 {
         warn!(target: TARGET, observer, limit, untracked, unavailable, "no budget to check: table full or store down");
     }
+}
+
+/// Warns once for each overflow, however long it lasts.
+fn log_overflow(
+    observer: Option<&str>,
+    limit: &str,
+    table: &Limiter,
+    before: Option<Overflow>,
+) -> Overflow {
+    let began_in_debt = table.began_in_debt();
+    // A mapped table may have counted these long before this process started.
+    let has_grown = before.is_some_and(|before| began_in_debt > before.began_in_debt);
+    let is_going_on = has_grown || began_in_debt > 0 && table.has_unpaid_floors();
+    if is_going_on && !before.is_some_and(|before| before.is_going_on) {
+        let capacity = table.capacity();
+        warn!(target: TARGET, observer, limit, capacity, began_in_debt, "table full, so new clients begin in debt; raise its capacity");
+    }
+    Overflow { began_in_debt, is_going_on }
 }
 
 fn log_client(observer: Option<&str>, client: &ThrottledClient) {

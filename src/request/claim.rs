@@ -186,29 +186,25 @@ impl<L: Handle> Claim<L> {
     }
 
     /// Charges the cost whatever the key can pay. Also says whether it was charged, to the key's slot
-    /// or its spill cell.
+    /// or to its floor.
     pub(super) fn force(&self) -> (Decision, bool) {
         let (engine, tag, cost) = (self.limiter().engine(), self.tag, self.cost);
         if cost == 0 {
             return (engine.peek_quota(tag, 0), false);
         }
-        let mut is_charged = false;
-        let mut overdraw = |snapshot: Snapshot<'_>, rule: &Rule| {
-            with_meter!(rule, |meter| snapshot.overdraw(meter, cost)).inspect(|_| is_charged = true)
-        };
-        if !engine.can_spill() {
-            return (engine.update(tag, cost, None, overdraw), is_charged);
-        }
+        // At a cost of zero, no floor is too high to start from.
+        let asked = if engine.has_floors() { 0 } else { cost };
         loop {
-            // At a cost of zero, the fallback charges nothing and admits.
-            let decision = match engine.update(tag, 0, None, &mut overdraw) {
-                spilled if spilled.outcome() == Outcome::Untracked => engine
-                    .spill_with(tag, &mut overdraw)
-                    .map(|charged| charged.with_outcome(Outcome::Untracked)),
-                decision => Some(decision),
-            };
-            if let Some(decision) = decision {
+            let mut is_charged = false;
+            let decision = engine.update(tag, asked, None, |snapshot, rule| {
+                with_meter!(rule, |meter| snapshot.overdraw(meter, cost))
+                    .inspect(|_| is_charged = true)
+            });
+            if !engine.has_floors() || decision.outcome() != Outcome::TableFull {
                 return (decision, is_charged);
+            }
+            if engine.cover_key(tag, |rule, owed, now| rule.add_to_debt(owed, cost, now)) {
+                return (engine.peek_quota(tag, 0).with_outcome(Outcome::Untracked), true);
             }
         }
     }

@@ -47,9 +47,8 @@ impl<L: Handle> Claim<L> {
         // What this refund has added to the total, in attempts that failed too.
         let mut own = 0;
         let outcome = engine.update_if_present(tag, |snapshot, rule| {
-            let (Snapshot { seen, state, .. }, left) = (snapshot, charge.left);
-            let is_same_rule =
-                seen.epoch() == left.epoch() && engine.own_changes() == charge.changes;
+            let (Snapshot { epoch, state, .. }, left) = (snapshot, charge.left);
+            let is_same_rule = epoch == left.epoch() && engine.own_changes() == charge.changes;
             let request_at = |total: u64| {
                 Some(RefundRequest {
                     cost,
@@ -74,7 +73,8 @@ impl<L: Handle> Claim<L> {
                 return snapshot.confirm((0, 0));
             };
             // Putting back the word that the last charge found leaves earlier receipts as they were.
-            let is_undone = is_turn && is_same_rule && seen == left && request.refunded_since == 0;
+            let is_undone =
+                is_turn && is_same_rule && state.word == left.word() && request.refunded_since == 0;
             let (next, given) = match is_undone {
                 true => (charge.found.max(with_meter!(rule, |meter| meter.reset(state))), units),
                 false => meter.refund(state, &request),

@@ -12,6 +12,9 @@ use core::hint::select_unpredictable;
 
 use crate::time::{CLOCK_SLACK, END_OF_LIFE, MAX_SPAN, MAX_WORD, Ticks};
 
+/// More than all the rounding in a charge comes to.
+const ROUNDING: Ticks = 8;
+
 /// What is needed to read a balance.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Gauge {
@@ -30,7 +33,7 @@ pub(crate) struct Rate {
     pub(crate) gauge: Gauge,
     /// Whole ticks in a unit, and the rest out of 2^64 where steps are not ticks.
     interval: (u64, u64),
-    /// The ticks in which the burst refills, and a few more to cover all rounding.
+    /// The ticks in which the burst refills, and `ROUNDING` more.
     reach: Ticks,
 }
 
@@ -137,7 +140,13 @@ impl Rate {
         };
         let refill = (u128::from(burst) * u128::from(period) / u128::from(count)) as u64;
         let span = if unit == 0 { refill } else { burst * unit };
-        Self { gauge: Gauge { burst, span, unit, fraction }, interval, reach: refill + 8 }
+        Self { gauge: Gauge { burst, span, unit, fraction }, interval, reach: refill + ROUNDING }
+    }
+
+    /// The ticks in which half the burst refills. Both the units and the ticks are rounded down.
+    pub(crate) fn time_for_half_burst(&self) -> Ticks {
+        let (refill, burst) = (self.reach - ROUNDING, self.gauge.burst);
+        (refill - if burst % 2 == 1 { refill.div_ceil(burst) } else { 0 }) / 2
     }
 
     pub(crate) fn is_in_whole_ticks(&self) -> bool {

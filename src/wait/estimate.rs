@@ -125,15 +125,20 @@ pub(super) fn worst_of(decisions: &[Decision]) -> Decision {
     if let [only] = decisions { *only } else { combined(decisions.iter()) }
 }
 
-/// Refuses a new request that is barred, or whose turn by `waits` is further off than `at_most`.
+/// Refuses a new request that is barred, or whose turn by `waits` is further off than `at_most`. A new
+/// key at a full table may wait for room.
 pub(super) fn admit(
     claims: &[Claim],
     waits: impl IntoIterator<Item = Ticks>,
     at_most: Ticks,
 ) -> Result<(), Decision> {
     let (slowest, wait) = slowest(waits);
+    let has_room_in_time = |peeked: &Decision| {
+        peeked.outcome() == Outcome::TableFull
+            && peeked.retry_after().is_some_and(|wait| time::ticks(wait) <= at_most)
+    };
     let judge = |(index, claim): (usize, &Claim)| match claim.peek() {
-        peeked if is_barred(&peeked) => peeked,
+        peeked if is_barred(&peeked) && !has_room_in_time(&peeked) => peeked,
         _ if index == slowest && wait > at_most => claim.turn_away(wait),
         peeked => peeked.with_outcome(Outcome::Allowed),
     };

@@ -9,7 +9,7 @@ use std::time::Duration;
 #[cfg(feature = "tokio")]
 use crate::clock::Sleep;
 use crate::decision::Figures;
-use crate::engine::algorithm::{Meter, Rule, State, with_meter};
+use crate::engine::algorithm::{Debt, Meter, Rule, State, with_meter};
 use crate::engine::{Snapshot, Timing, denial};
 use crate::request::{Charge, Claim, Judged, Ticket};
 use crate::time::{self, MAX_WORD, Ticks};
@@ -27,7 +27,12 @@ impl Claim {
         let turn = |snapshot: Snapshot<'_>, rule: &Rule| {
             snapshot.confirm(own_turn(rule, snapshot.state, cost))
         };
-        self.limiter.engine().update_if_present(self.tag, turn).unwrap_or(0)
+        let engine = self.limiter.engine();
+        engine.update_if_present(self.tag, turn).unwrap_or_else(|| {
+            let start =
+                engine.has_unpaid_floors(self.now()).then(|| engine.start_of(self.tag, Debt::NONE));
+            start.flatten().map_or(0, |start| own_turn(&start.rule, start.state(), cost))
+        })
     }
 
     /// Charges for the earliest turn in `patience`, a span that counts from now. A window has no

@@ -93,6 +93,19 @@ fn another_quota_changes_the_table_and_other_settings_need_replace() {
 }
 
 #[test]
+fn table_counts_the_keys_that_began_in_debt() {
+    let scratch = Scratch::new();
+    scratch.run("take t ann -q 100/day --capacity 8").success();
+    let table = ratecell::Limiter::open(scratch.path("t")).unwrap();
+    let in_debt = (0..1_000).filter(|key| table.check(key).began_in_debt()).count();
+    scratch.run("take t bob --cost 50").success();
+    assert!(in_debt > 700);
+    assert_eq!(scratch.json("table t")["began_in_debt"], in_debt + 1);
+    let row = format!("Began in debt  {}", in_debt + 1);
+    assert_mentions(scratch.run("table t").success(), &["When full      spill", &row]);
+}
+
+#[test]
 fn table_shows_how_full_it_is_and_peeks_and_resets() {
     let scratch = Scratch::new();
     scratch.run("take t ann -q 2/day --cost 2 --capacity 8").success();
@@ -100,7 +113,7 @@ fn table_shows_how_full_it_is_and_peeks_and_resets() {
     assert_mentions(scratch.run("table t").success(), &["2/day", "gcra", "2 (25.00%)"]);
     assert_eq!(scratch.json("table t")["keys_in_debt"], 2);
     let peeked = scratch.run("table t --peek ann");
-    assert_mentions(peeked.success(), &["limited", "0 of 2", "Retry in      11h 59m"]);
+    assert_mentions(peeked.success(), &["limited", "0 of 2", "Retry in       11h 59m"]);
     let reset = scratch.json("table t --reset ann");
     assert_eq!((&reset["remaining_before"], &reset["remaining"]), (&json!(0), &json!(2)));
     scratch.run("take t ann --cost 2").success();

@@ -24,12 +24,12 @@ fn idle_keys_make_room_without_a_clean_up_call() {
 }
 
 #[test]
-fn a_flood_of_new_keys_evicts_no_key_in_debt() {
+fn a_flood_of_new_keys_displaces_no_key_that_is_deep_in_debt() {
     for kind in Kind::all() {
         let rig = Rig::build(kind.builder(quota("20/min"), 10_000));
         rig.drain("a");
-        let refused = (0..100_000).filter(|key| !rig.check(key).is_allowed()).count();
-        assert!(refused > 0, "{kind:?}: the flood should have filled the table");
+        let in_debt = (0..100_000).filter(|key| rig.check(key).began_in_debt()).count();
+        assert!(in_debt > 0, "{kind:?}: the flood should have filled the table");
         assert_eq!(rig.check("a").outcome(), Outcome::Limited, "{kind:?}");
     }
 }
@@ -112,19 +112,23 @@ fn the_shared_quota_does_not_lift_a_keys_own_burst() {
 
 #[test]
 fn a_forced_charge_on_a_full_table_says_that_it_was_not_recorded() {
-    let rig = Rig::build(Limiter::builder(quota("2/min"), 4).adjustable());
+    let rig =
+        Rig::build(Limiter::builder(quota("2/min"), 4).when_full(WhenFull::Deny).adjustable());
     fill(&rig);
     assert_eq!(rig.ledger().unwrap().force("new", 1).outcome(), Outcome::TableFull);
 }
 
 #[test]
-fn memory_is_at_most_36_bytes_a_key_and_512_kib() {
+fn memory_is_at_most_512_kib_and_36_bytes_a_key_or_40_with_floors() {
     let small = (1..=70).chain([1_000, 4_095, 4_096, 4_097, 8_192, 16_384, 65_537]);
     for capacity in small.chain([1_000_000, (1 << 20) + 1, 100_000_000]) {
         for kind in Kind::refundable().filter(|kind| !matches!(kind, Kind::SubBuckets(_))) {
-            let bytes = kind.builder(quota("100/min"), capacity).memory_bytes().unwrap();
-            assert!(bytes <= 36 * capacity + 512 * 1024, "{kind:?}: {bytes} for {capacity}");
-            assert!(bytes >= 16 * capacity, "{kind:?}: {bytes} cannot hold {capacity}");
+            for (when_full, each) in [(WhenFull::Deny, 36), (WhenFull::Spill, 40)] {
+                let builder = kind.builder(quota("100/min"), capacity).when_full(when_full);
+                let bytes = builder.memory_bytes().unwrap();
+                assert!(bytes <= each * capacity + 512 * 1024, "{kind:?}: {bytes} for {capacity}");
+                assert!(bytes >= 16 * capacity, "{kind:?}: {bytes} cannot hold {capacity}");
+            }
         }
     }
 }

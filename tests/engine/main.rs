@@ -8,6 +8,8 @@ mod calendar;
 mod changes;
 mod errors;
 mod extremes;
+mod floods;
+mod floors;
 mod full_table;
 mod global;
 mod joint_receipts;
@@ -29,7 +31,6 @@ mod refund_contract;
 #[cfg(feature = "serde")]
 mod serialized;
 mod set_up;
-mod spill;
 mod support;
 mod waiting;
 #[cfg(feature = "tokio")]

@@ -4,14 +4,17 @@
 
 use std::time::Duration;
 
-use ratecell::{Algorithm, Limiter, Outcome, Quota};
+use ratecell::{Algorithm, Limiter, Outcome, Quota, WhenFull};
 
 use crate::support::*;
 
 /// One new key a microsecond, each in debt for `in_debt` of them. Returns how many were refused.
 fn refusals(algorithm: Algorithm, capacity: u64, in_debt: u64, arrivals: u64) -> u64 {
     let quota = Quota::new(1, Duration::from_micros(in_debt));
-    let builder = Limiter::builder(quota, capacity as usize).algorithm(algorithm).seed(capacity);
+    let builder = Limiter::builder(quota, capacity as usize)
+        .algorithm(algorithm)
+        .seed(capacity)
+        .when_full(WhenFull::Deny);
     let (rig, step) = (Rig::build(builder), Duration::from_micros(1));
     let mut refused = 0;
     for key in 0..arrivals {

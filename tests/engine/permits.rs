@@ -103,17 +103,29 @@ fn a_reset_voids_permits_and_a_new_quota_keeps_them() {
 }
 
 #[test]
-fn a_spilled_permit_follows_its_key_into_a_slot_and_counts_until_it_lapses() {
-    let builder = Limiter::builder(quota("1 in flight lease 10s"), 1).when_full(WhenFull::Spill);
-    let rig = Rig::build(builder);
-    // Peeks keep the spill cell clear while these take every slot, until 20 s.
-    for key in (0..10_000).filter(|key| rig.peek(key).outcome() == Outcome::Allowed) {
-        assert!(rig.check(key).is_allowed());
-    }
-    let spilled = take(rig.at(secs(10)), "a").unwrap();
-    assert_eq!(spilled.decision().outcome(), Outcome::Untracked);
-    assert!(take(rig.at(secs(25)), "a").is_none());
-    assert!(take(rig.at(secs(30)), "a").is_some());
+fn a_flood_displaces_the_keys_whose_permits_are_back_and_no_others() {
+    let rig = Rig::build(Limiter::builder(quota("4 in flight"), 100).seed(1));
+    let mut held = take(&rig, "holder").unwrap();
+    let ledger = rig.ledger().unwrap();
+    assert!((0..20_000).all(|key| ledger.charge(key, 1).is_ok()));
+    let mut permits = Vec::from_iter((0..9).filter_map(|_| take(&rig, "new")));
+    assert_eq!((permits.len(), rig.peek("holder").remaining(), rig.began_in_debt()), (4, 3, 0));
+    permits.pop();
+    assert_eq!(rig.peek("new").remaining(), 1);
+    assert!(held.renew());
+    drop(held);
+    assert_eq!(rig.peek("holder").remaining(), 4);
+}
+
+#[test]
+fn a_table_full_of_holders_has_room_as_soon_as_they_are_done() {
+    let rig = Rig::build(Limiter::builder(quota("4 in flight"), 1).seed(1));
+    let ledger = rig.ledger().unwrap();
+    let held = Vec::from_iter((0..2_000).filter_map(|key| ledger.charge(key, 1).ok()));
+    let refusal = rig.check("new");
+    assert_eq!((refusal.outcome(), refusal.retry_after()), (Outcome::TableFull, Some(secs(1))));
+    drop(held);
+    assert!(take(&rig, "new").is_some());
 }
 
 #[test]

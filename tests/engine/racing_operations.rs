@@ -32,7 +32,9 @@ fn racing_refunds_lose_and_invent_nothing() {
 #[test]
 fn refunds_that_race_with_slot_reuse_reach_no_other_key() {
     for kind in Kind::refundable() {
-        let rig = Rig::build(kind.builder(quota("1/h"), 1).adjustable());
+        let rig = Rig::build(
+            kind.builder(quota("1/h"), 1).when_full(ratecell::WhenFull::Deny).adjustable(),
+        );
         let ledger = rig.ledger().unwrap();
         for round in 0..20 {
             rig.at(round * DAY);

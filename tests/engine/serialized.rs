@@ -25,7 +25,8 @@ fn a_decision_is_its_figures() {
     let expected = json!({
         "outcome": "limited", "limit": 1, "remaining": 0, "overdraft": 0,
         "retry_after": half, "reset_after": half, "next_unit_after": half, "delay": none,
-        "refused_by": null, "began_lockout": false, "is_degraded": false,
+        "refused_by": null, "began_lockout": false, "began_in_debt": false,
+        "is_degraded": false,
     });
     assert_eq!(to_value(rig.check("a")).unwrap(), expected);
 }

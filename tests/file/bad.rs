@@ -90,8 +90,8 @@ fn a_damaged_time_is_refused_and_the_debts_can_be_inherited() {
 fn a_later_version_and_other_things_are_named() {
     for name in ["t", "s"] {
         let place = with_both();
-        bytes::write(&place.path(name), 1, &[2]);
-        assert_refused(&place, name, "format version 2");
+        bytes::write(&place.path(name), 1, &[3]);
+        assert_refused(&place, name, "format version 3");
         for (content, words) in [("", "is empty"), ("root:x:0:0", "not a ratecell file")] {
             fs::write(place.path(name), content).unwrap();
             assert_refused(&place, name, words);

@@ -11,6 +11,8 @@ mod crashes;
 #[cfg(target_os = "linux")]
 mod damage;
 #[cfg(target_os = "linux")]
+mod floors;
+#[cfg(target_os = "linux")]
 mod format;
 #[cfg(target_os = "linux")]
 mod kinds;

@@ -105,7 +105,7 @@ fn other_settings_are_refused_by_name_and_the_file_is_left_alone() {
         (builder(200), "its capacity is 100, not 200"),
         (builder(200), "inherit_from"),
         (builder(100).algorithm(Algorithm::FixedWindow), "algorithm is gcra, not fixed-window"),
-        (builder(100).when_full(WhenFull::Spill), "when full is Deny, not Spill"),
+        (builder(100).when_full(WhenFull::Deny), "when full is Spill, not Deny"),
         (builder(100).lockout(Lockout::new(1, HOUR, HOUR)), "its lockout is none"),
         (builder(100).clock(Clock::os()), "same kind"),
     ] {

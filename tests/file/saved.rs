@@ -149,24 +149,6 @@ fn a_lockout_outlasts_a_change_of_its_terms() {
 }
 
 #[test]
-fn spilled_debts_are_kept_in_a_larger_and_a_smaller_table() {
-    let place = Place::new();
-    let load = |capacity| {
-        let builder = place.builder(Quota::per_hour(1), capacity).when_full(WhenFull::Spill);
-        builder.saved_in(place.path("s")).build().unwrap()
-    };
-    let old = load(100);
-    let admitted: Vec<_> = (0..2_000).map(|key| (key, old.check(key).outcome())).collect();
-    assert!(admitted.iter().any(|&(_, outcome)| outcome == Outcome::Untracked));
-    old.save().unwrap();
-    for new in [load(7), load(100), load(3_333)] {
-        for (key, _) in admitted.iter().filter(|(_, outcome)| *outcome != Outcome::TableFull) {
-            assert!(!new.check(key).is_allowed());
-        }
-    }
-}
-
-#[test]
 fn a_save_under_load_has_every_charge_made_before_it() {
     for shape in SHAPES {
         let place = Place::new();
@@ -204,9 +186,14 @@ fn saving_needs_a_path_that_is_not_something_elses() {
 }
 
 #[test]
-fn a_flooded_table_loads_whole_at_its_own_size_and_is_refused_at_a_smaller_one() {
+fn a_flooded_table_that_denies_loads_whole_at_its_own_size_and_is_refused_at_a_smaller_one() {
     let place = Place::new();
-    let builder = |capacity| place.builder(Quota::per_hour(1), capacity).saved_in(place.path("s"));
+    let builder = |capacity| {
+        place
+            .builder(Quota::per_hour(1), capacity)
+            .when_full(WhenFull::Deny)
+            .saved_in(place.path("s"))
+    };
     let old = builder(500).build().unwrap();
     let admitted: Vec<_> = (0..20_000).filter(|key| old.check(key).is_allowed()).collect();
     old.save().unwrap();

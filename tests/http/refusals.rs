@@ -59,7 +59,7 @@ async fn a_cost_that_can_never_fit_offers_no_wait() {
 async fn a_full_table_is_a_503_and_known_clients_go_on() {
     let limiter =
         Limiter::builder(Quota::per_minute(5), 1).clock(ManualClock::new()).build().unwrap();
-    assert!(limiter.check("known").is_allowed());
+    assert!(limiter.check_n("known", 3).is_allowed());
     (0..100_000u64).for_each(|key| _ = limiter.check(key));
     let server = Server::behind(RateLimitLayer::builder(limiter).key_by_header("key")).await;
 

@@ -122,3 +122,31 @@ fn loading_and_reloading_a_policy_log_its_warnings() {
     assert_eq!(lines.len(), 2);
     assert!(lines.iter().all(|line| line.starts_with("WARN") && line.contains("every_tier")));
 }
+
+#[test]
+fn an_overflow_is_warned_of_once_when_it_starts() {
+    let clock = ratecell::ManualClock::new();
+    let limiter = Limiter::builder(Quota::per_hour(100), 10).clock(clock.clone()).build().unwrap();
+    let observer = Observer::builder().clock(clock.clone()).build().unwrap();
+    let _counter = observer.limit("api", &limiter);
+    let warnings = |keys: std::ops::Range<u64>, later| {
+        assert!(keys.into_iter().all(|key| limiter.check(key).is_allowed()));
+        clock.advance(secs(later));
+        let lines = logged(|| observer.trace_events());
+        lines.iter().filter(|it| it.starts_with("WARN") && it.contains("begin in debt")).count()
+    };
+    let steps = [
+        (0..10, 1),
+        (10..500, 1),
+        (500..900, 1),
+        (0..0, 1),
+        (900..999, 1),
+        (0..0, 7_200),
+        (0..500, 1),
+    ];
+    assert_eq!(steps.map(|(keys, later)| warnings(keys, later)), [0, 1, 0, 0, 0, 0, 1]);
+    let count = limiter.began_in_debt();
+    assert!(count > 900 && observer.snapshot().tables[0].began_in_debt == count);
+    let series = format!("ratecell_table_began_in_debt_total{{limit=\"api\"}} {count}");
+    assert!(observer.render_metrics().contains(&series));
+}

@@ -283,3 +283,32 @@ mod mapped {
         );
     }
 }
+
+/// Beside each directory are the clients that got 12 of their 20 a day, of 260 that asked.
+#[cfg(target_os = "linux")]
+#[test]
+fn the_directories_of_version_1_keep_every_debt_under_the_new_default() {
+    use std::fs;
+
+    for (written_under, kind) in
+        [("deny", "run"), ("deny", "lib"), ("spill", "run"), ("spill", "lib")]
+    {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/policy/version-1")
+            .join(written_under);
+        let (host, toml) = (Host::new(), "[tiers.free]\nquota = '20/day'\ncapacity = 16");
+        let copy = host.0.path().join(kind);
+        fs::create_dir(&copy).unwrap();
+        for name in names(&fixture.join(kind)) {
+            fs::write(copy.join(&name), fs::read(fixture.join(kind).join(name)).unwrap()).unwrap();
+        }
+        let policy = if kind == "run" { host.mapped(toml) } else { host.saved(toml) };
+        let admitted = fs::read_to_string(fixture.join("admitted")).unwrap();
+        let clients = Vec::from_iter(admitted.split_whitespace().map(|it| format!("client {it}")));
+        reload(&policy, &toml.replace("16", "1000"));
+        for client in &clients {
+            let passed = [9, 8].map(|cost| policy.check(from(client).cost(cost)).is_allowed());
+            assert_eq!(passed, [false, true], "{client} in {written_under}/{kind}");
+        }
+    }
+}

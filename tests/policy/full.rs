@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ratecell::ManualClock;
 use ratecell::observe::{EventKind, Observer};
-use ratecell::policy::{Policy, PolicyConfig, Status};
+use ratecell::policy::{Policy, Status};
 
 use crate::{config, from, passes, policy};
 
@@ -15,7 +15,7 @@ fn flood(policy: &Policy, clients: usize) {
 }
 
 fn outage() -> Policy {
-    let (policy, _) = policy(DAILY);
+    let (policy, _) = policy(&format!("when_full = 'deny'\n{DAILY}"));
     passes(&policy, from("regular"), 60);
     flood(&policy, 10_000);
     assert_eq!(policy.check(from("ada")).status(), Status::Unavailable);
@@ -23,21 +23,51 @@ fn outage() -> Policy {
 }
 
 #[test]
-fn with_spill_a_flood_leaves_a_new_client_half_its_quota_and_no_more_than_all() {
-    let (policy, _) = policy(&format!("when_full = 'spill'\n{DAILY}"));
-    flood(&policy, 3_000);
-    let passed = passes(&policy, from("ada"), 200);
-    assert!((50..100).contains(&passed), "{passed}");
+fn a_flood_leaves_a_new_client_half_its_quota_and_no_more_than_all() {
+    let counter = "sliding-window-counter'";
+    for algorithm in [
+        "fixed-window'",
+        "gcra'",
+        "sliding-window-log'",
+        counter,
+        &format!("{counter}\nsub_buckets = 6"),
+    ] {
+        for setting in ["", "when_full = 'spill'"] {
+            let (policy, _) =
+                policy(&format!("{setting}\n{}", DAILY.replace("fixed-window'", algorithm)));
+            flood(&policy, 3_000);
+            let passed = passes(&policy, from("ada"), 200);
+            assert!((50..100).contains(&passed), "{algorithm} {passed}");
+        }
+    }
+}
+
+#[test]
+fn a_reload_that_builds_a_new_table_keeps_the_debts_of_displaced_clients() {
+    for toml in [
+        DAILY.replace("100\n", "50000\n"),
+        DAILY.replace("100\n", "10\n"),
+        DAILY.replace("fixed-window", "gcra"),
+        DAILY.replace("fixed-window", "sliding-window-log"),
+    ] {
+        let (policy, _) = policy(DAILY);
+        let names = Vec::from_iter((0..3_000).map(|number| format!("client {number}")));
+        assert!(names.iter().all(|name| policy.check(from(name).cost(5)).is_allowed()));
+        policy.reload(config(&toml)).unwrap();
+        assert!(policy.check(from("ada").cost(50)).is_allowed(), "{toml}");
+        assert!(!names.iter().any(|name| policy.check(from(name).cost(96)).is_allowed()), "{toml}");
+    }
 }
 
 #[test]
 fn the_changes_that_the_manual_names_end_an_outage_and_others_do_not() {
+    let denying = format!("when_full = 'deny'\n{DAILY}");
     for (toml, ends_it) in [
-        (format!("when_full = 'spill'\n{DAILY}"), true),
-        (format!("{DAILY}when_full = 'spill'"), true),
-        (format!("{DAILY}capacity = 10000"), true),
-        (DAILY.to_owned(), false),
-        (DAILY.replace("free", "basic"), false),
+        (DAILY.to_owned(), true),
+        (format!("{denying}when_full = 'spill'"), true),
+        (format!("{denying}capacity = 10000"), true),
+        (denying.replace("free", "basic"), false),
+        (denying, false),
     ] {
         let policy = outage();
         policy.reload(config(&toml)).unwrap();
@@ -59,13 +89,10 @@ fn clearing_a_limit_ends_an_outage() {
 }
 
 #[test]
-fn a_log_cannot_spill_and_can_have_its_own_answer() {
-    let toml =
-        format!("when_full = 'spill'\n{}", DAILY.replace("fixed-window", "sliding-window-log"));
-    let error = PolicyConfig::from_toml(&toml).unwrap_err().to_string();
-    assert!(error.contains("tiers.free") && error.contains("spill"), "{error}");
-    let text = config(&format!("{toml}when_full = 'deny'")).describe().unwrap();
+fn a_limit_can_have_its_own_answer() {
+    let text = config(&format!("{DAILY}when_full = 'deny'")).describe().unwrap();
     assert!(text.contains("when full new clients are refused"), "{text}");
+    assert!(text.contains("new clients start with up to half their burst used"), "{text}");
 }
 
 #[test]

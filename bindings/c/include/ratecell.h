@@ -16,7 +16,7 @@ typedef enum ratecell_outcome {
   RATECELL_LIMITED = 1,
   // The cost is above the burst, so no wait would help.
   RATECELL_COST_TOO_LARGE = 2,
-  // The key is new, and the table has no slot for it.
+  // The key is new, and the table has no room for it.
   RATECELL_TABLE_FULL = 3,
   // The key is serving a lockout, in a file that was made with one.
   RATECELL_LOCKED_OUT = 4,

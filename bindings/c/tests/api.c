@@ -85,6 +85,16 @@ static void batches(void) {
     ratecell_free(limiter);
 }
 
+static void a_full_table_bends(void) {
+    ratecell_limiter *limiter = ratecell_new("100/day", NULL, 10);
+    ratecell_decision decision;
+    for (uint64_t key = 0; key < 1000; key++) {
+        assert(ratecell_check_u64(limiter, key, 1, &decision) == RATECELL_ALLOWED);
+    }
+    assert(decision.remaining >= 49 && decision.remaining < 99);
+    ratecell_free(limiter);
+}
+
 static void files(const char *path) {
     ratecell_limiter *first = ratecell_map(path, "1/h", NULL, 10), *second = ratecell_open(path);
     assert(ratecell_check_u64(first, 7, 1, NULL) == RATECELL_ALLOWED);
@@ -101,6 +111,7 @@ int main(int argc, char **argv) {
     bad_checks();
     figures();
     batches();
+    a_full_table_bends();
     files(argv[1]);
     return 0;
 }

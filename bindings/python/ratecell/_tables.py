@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote
@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, unquote
 from limits.errors import ConfigurationError
 
 from ._native import Limiter, ManualClock, Tally
+from ._overflow import Overflow
 
 #: Limits are below this. Counts stop at twice as much, which leaves most of a tally's eight billion
 #: to the amounts of racing processes.
@@ -56,7 +57,7 @@ class Tables:
             limit, expiry = terms
             # A key takes 2.25 slots, each with eight bytes for every unit of the limit, and the
             # smallest table is as large as 43 keys.
-            keys = min(capacity, log_bytes // (18 * limit + 90) - 43)
+            keys = min(capacity, log_bytes // (18 * limit + 94) - 43)
             if keys < 1:
                 raise ValueError(
                     f"a moving window of {limit:,} does not fit in log_bytes={log_bytes}; "
@@ -72,6 +73,14 @@ class Tables:
                 clock=clock,
             )
 
+        def make_overflow(terms: tuple[int, int, bool]) -> Overflow:
+            limit, expiry, fades = terms
+            path = directory / f"overflow-{limit}-{expiry}-{'sliding' if fades else 'fixed'}"
+            # Its keys come on top of the tallies', and each takes up to 166 bytes.
+            make = partial(Tally.overflow, path, capacity // 2 + 1, limit, expiry, fades, clock)
+            table = "sliding window counters" if fades else "fixed windows"
+            return Overflow(path, make, fades, partial(self.warn_full, table, "capacity"))
+
         marks = cache(lambda: Tally(directory / "marks", capacity, 1, clock))
         # A client can have a count for this window and one for the last.
         counts = cache(lambda: Tally(directory / "counts", 2 * capacity, 1000, clock))
@@ -81,6 +90,8 @@ class Tables:
         self.counts = _OnDemand[int, Tally](lambda life: counts().lasting(math.ceil(life) + 1))
         #: By their limit and expiry.
         self.logs = _OnDemand(make_log)
+        #: By those, and by whether the strategy is the sliding window counter.
+        self.overflows = _OnDemand(make_overflow)
 
     @classmethod
     def at(cls, uri: str, options: dict[str, Any]) -> Tables:
@@ -113,6 +124,11 @@ class Tables:
     def clear(self) -> None:
         for log in self.existing_logs():
             log.clear()
+        for name in os.listdir(self.directory):
+            terms = re.fullmatch(r"overflow-(\d+)-(\d+)-(fixed|sliding)", name)
+            overflow = terms and self.overflows[int(terms[1]), int(terms[2]), terms[3] == "sliding"]
+            if overflow and (table := overflow.find()):
+                table.clear()
         for name, tally in self._tallies.items():
             if (self.directory / name).exists():
                 tally().clear()
@@ -121,7 +137,7 @@ class Tables:
         if time.monotonic() - self._warned_at > _WARN_EVERY:
             self._warned_at = time.monotonic()
             logging.getLogger("ratecell").warning(
-                "the table of %s in %s is full, so new clients are denied; raise %s",
+                "the table of %s in %s is full, so new clients get less than their limit; raise %s",
                 table,
                 self.directory,
                 option,

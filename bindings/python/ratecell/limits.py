@@ -6,7 +6,6 @@ Importing this module registers it, and `async+ratecell://` too.
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ import limits.aio.storage as aio
 from limits.limits import GRANULARITIES
 from limits.storage import MovingWindowSupport, SlidingWindowCounterSupport, Storage
 
+from ._overflow import REFUSED, Overflow
 from ._tables import MOST, Tables
 
 __all__ = ["AsyncRatecellStorage", "RatecellStorage"]
@@ -74,6 +74,16 @@ class RatecellStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport)
             expiry, mark, _ = window
             self._tables.marks[expiry].forget(key)
             self._tables.counts[expiry].forget((key, mark))
+        if overflow := self._overflow_of(key, fades=False):
+            overflow.forget(key)
+
+    def _overflow_of(self, key: str, fades: bool) -> Overflow | None:
+        terms = _terms_in(key)
+        return terms and self._tables.overflows[terms[0], terms[1], fades]
+
+    def _overflowed(self, key: str, fades: bool) -> tuple[int, float]:
+        overflow = self._overflow_of(key, fades)
+        return overflow.get(key) if overflow else (0, 0.0)
 
     # A fixed window starts at its first hit, which leaves a mark that lasts as long as the window.
     # Hits are counted under the key and that mark, so nobody has to set a count back to zero.
@@ -85,21 +95,31 @@ class RatecellStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport)
         tables = self._tables
         # A denied hit counts too, but one past the limit is as good as any more.
         amount = amount if amount <= limit else limit + 1
-        count = tables.counts[expiry].add_under(tables.marks[expiry], key, amount, 2 * MOST)
-        if count is None:
+        counts, marks = tables.counts[expiry], tables.marks[expiry]
+
+        def add(amount: int, _must_keep: bool) -> int | None:
+            return counts.add_under(marks, key, amount, 2 * MOST)
+
+        if terms and terms[1] == expiry:
+            overflow = tables.overflows[limit, expiry, False]
+            return overflow.count(key, amount, limit, add, lambda: self._tallied(key)[0] > 0)
+        if (count := add(amount, False)) is None:
             tables.warn_full("fixed windows", "capacity")
-            return sys.maxsize
-        return count
+        return REFUSED if count is None else count
 
     def get(self, key: str) -> int:
-        if window := self._open_window(key):
-            expiry, mark, _ = window
-            return self._tables.counts[expiry].get((key, mark))[0]
-        return 0
+        return self._tallied(key)[0] or self._overflowed(key, fades=False)[0]
 
     def get_expiry(self, key: str) -> float:
-        window = self._open_window(key)
-        return self._tables.time() + (window[2] if window else 0)
+        count, left = self._tallied(key)
+        return self._tables.time() + (left if count else self._overflowed(key, False)[1] or left)
+
+    def _tallied(self, key: str) -> tuple[int, float]:
+        """The count and the seconds left."""
+        if window := self._open_window(key):
+            expiry, mark, left = window
+            return self._tables.counts[expiry].get((key, mark))[0], left
+        return 0, 0.0
 
     def _open_window(self, key: str) -> tuple[int, int, float] | None:
         """The expiry, the mark and the seconds left."""
@@ -119,13 +139,11 @@ class RatecellStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport)
         if amount > limit or limit == 0:
             return amount == 0
         decision = self._tables.logs[limit, expiry].check(key, amount)
-        if decision:
-            return True
-        if decision.outcome == "table-full":
+        if decision.began_in_debt or (not decision and decision.outcome == "table-full"):
             self._tables.warn_full(
                 f"moving windows of {limit} in {expiry} s", "capacity and log_bytes"
             )
-        return False
+        return decision.allowed
 
     def get_moving_window(self, key: str, limit: int, expiry: int) -> tuple[float, int]:
         now = self._tables.time()
@@ -148,21 +166,27 @@ class RatecellStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport)
         room = limit - math.floor(previous * (expiry - passed) / expiry)
         if amount > room:
             return False
-        count = counts.add((key, int(number)), amount, room)
-        if count is None:
-            self._tables.warn_full("sliding window counters", "capacity")
-        return count is not None and count <= room
+        tally = key, int(number)
+
+        def add(amount: int, must_keep: bool) -> int | None:
+            return counts.add(tally, amount, 2 * MOST if must_keep else room)
+
+        overflow = self._tables.overflows[limit, expiry, True]
+        return overflow.count(key, amount, room, add, lambda: counts.get(tally)[0] > 0) <= room
 
     def get_sliding_window(self, key: str, expiry: int) -> tuple[int, float, int, float]:
         number, passed = divmod(self._tables.time(), expiry)
         counts = self._tables.counts[2 * expiry]
         previous, current = (counts.get((key, int(number) - age))[0] for age in (1, 0))
+        current = current or self._overflowed(key, fades=True)[0]
         return previous, expiry - passed if previous else 0.0, current, 2 * expiry - passed
 
     def clear_sliding_window(self, key: str, expiry: int) -> None:
         number = int(self._tables.time() // expiry)
         for age in (1, 0):
             self._tables.counts[2 * expiry].forget((key, number - age))
+        if overflow := self._overflow_of(key, fades=True):
+            overflow.forget(key)
 
 
 class AsyncRatecellStorage(aio.Storage, aio.MovingWindowSupport, aio.SlidingWindowCounterSupport):

@@ -43,6 +43,12 @@ impl Decision {
         }
     }
 
+    /// Whether the key is new, and started with part of its burst used because the table was full.
+    #[getter]
+    fn began_in_debt(&self) -> bool {
+        self.0.get().began_in_debt()
+    }
+
     /// The most that can be spent at once.
     #[getter]
     fn limit(&self) -> u64 {

@@ -31,7 +31,7 @@ pub(crate) struct Limiter {
 }
 
 impl Limiter {
-    fn around(py: Python<'_>, inner: ratecell::Limiter, path: Option<PathBuf>) -> PyResult<Self> {
+    pub(crate) fn around(py: Python<'_>, inner: ratecell::Limiter, path: Option<PathBuf>) -> PyResult<Self> {
         Ok(Self {
             control: inner.control().map_err(exception)?,
             waiter: inner.waiter().map_err(exception)?,
@@ -87,7 +87,7 @@ impl Limiter {
     #[new]
     #[pyo3(signature = (
         quota, capacity = 100_000, path = None,
-        *, algorithm = "gcra", when_full = "deny", inherit_from = None, clock = None,
+        *, algorithm = "gcra", when_full = "spill", inherit_from = None, clock = None,
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -228,6 +228,12 @@ impl Limiter {
     #[getter]
     fn capacity(&self) -> usize {
         self.inner.capacity()
+    }
+
+    /// How many new keys have started with part of their burst used, because the table was full.
+    #[getter]
+    fn began_in_debt(&self) -> u64 {
+        self.inner.began_in_debt()
     }
 
     /// The size of the table. It never changes.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use ratecell::{Algorithm, Control, Decision, Ledger, Limiter, Outcome, Quota};
+use ratecell::{Algorithm, Control, Decision, Ledger, Limiter, Outcome, Quota, WhenFull};
 
 use crate::arguments::{Key, exception, whole_number};
 use crate::clock::{self, ManualClock};
@@ -101,10 +101,37 @@ impl Tally {
         let builder = Limiter::builder(quota, capacity.try_into().unwrap_or(usize::MAX))
             .algorithm(Algorithm::TokenBucket)
             .refill_every(step)
+            // A floor is a time, and would mix one tally's life with another's number.
+            .when_full(WhenFull::Deny)
             .clock(clock::or_system(clock))
             .mapped(&path)
             .inherit_from(&path);
         Self::around(py.detach(|| builder.build()).map_err(exception)?, 0)
+    }
+
+    /// A table that bends, for the clients of one limit who find no room for a tally. Unless it
+    /// `fades` as a sliding window counter, it counts each hit in full for at least `expiry` seconds,
+    /// and so holds the limit wherever a fixed window begins.
+    #[staticmethod]
+    fn overflow(
+        py: Python<'_>,
+        path: PathBuf,
+        capacity: usize,
+        limit: u64,
+        expiry: u64,
+        fades: bool,
+        clock: Option<&ManualClock>,
+    ) -> PyResult<crate::limiter::Limiter> {
+        // The newest of three sub-buckets may have only just begun, which leaves two.
+        let (parts, halves) = if fades { (1, 2) } else { (3, 3) };
+        let quota = Quota::new(limit, Duration::from_millis(expiry.saturating_mul(500 * halves)));
+        let builder = Limiter::builder(quota, capacity)
+            .algorithm(Algorithm::SlidingWindowCounter)
+            .sub_buckets(parts)
+            .clock(clock::or_system(clock))
+            .mapped(&path)
+            .inherit_from(&path);
+        crate::limiter::Limiter::around(py, py.detach(|| builder.build()).map_err(exception)?, Some(path))
     }
 
     /// Tallies in the same table that last for `steps`, and at most one step more.

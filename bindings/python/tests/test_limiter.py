@@ -70,6 +70,15 @@ def test_a_cost_above_the_burst_never_fits(cost: int) -> None:
     assert (decision.outcome, decision.retry_after) == ("cost-too-large", None)
 
 
+def test_a_full_table_bends_by_default() -> None:
+    limiter = Limiter("100/day", 100)
+    assert all(limiter.admit_batch(range(10_000)))
+    first = limiter.check("ann")
+    assert first.began_in_debt
+    assert 49 <= first.remaining < 99
+    assert 9_000 < limiter.began_in_debt < 10_000
+
+
 @pytest.mark.parametrize(("when_full", "outcome"), [("deny", "table-full"), ("allow", "untracked")])
 def test_a_full_table(when_full: Any, outcome: str) -> None:
     limiter = Limiter("1/h", 1, when_full=when_full)

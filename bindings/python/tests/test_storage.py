@@ -117,13 +117,54 @@ def test_a_new_capacity_keeps_the_counts(strategy: str, tmp_path: Path) -> None:
 
 
 @each_strategy
-def test_a_full_table_denies_new_clients_and_says_so_once(
+def test_a_table_that_can_bend_no_further_denies_new_clients_and_says_so_once(
     strategy: str, tmp_path: Path, caplog: pytest.LogCaptureFixture
 ) -> None:
     limiter, item = limiter_in(tmp_path, strategy, capacity=1), parse("2/hour")
     answers = [limiter.hit(item, str(client)) for client in range(2000)]
     assert (answers[0], answers[-1], limiter.hit(item, "0")) == (True, False, True)
     assert ["is full" in message for message in caplog.messages] == [True]
+
+
+@each_strategy
+def test_after_a_flood_new_clients_get_half_their_limit_and_nobody_gets_more_than_all(
+    strategy: str, tmp_path: Path, caplog: pytest.LogCaptureFixture
+) -> None:
+    clock, item = ManualClock(), parse("100/hour")
+    workers = [limiter_in(tmp_path, strategy, capacity=1000, clock=clock) for _ in range(2)]
+
+    def passes(client: str, tries: int) -> int:
+        return sum(workers[turn % 2].hit(item, client) for turn in range(tries))
+
+    assert passes("regular", 60) == 60
+    assert all(workers[0].hit(item, str(client)) for client in range(25_000))
+    assert passes("regular", 100) == 40
+    for client in map("new {}".format, range(20)):
+        left = workers[1].get_window_stats(item, client).remaining
+        assert 50 <= passes(client, 120) == left < 100
+        assert not workers[1].test(item, client)
+    assert all(passes(str(client), 120) < 100 for client in range(0, 25_000, 1_000))
+    assert "is full" in caplog.text
+
+    workers[1].clear(item, "new 1")
+    assert passes("new 1", 120) == 100
+    limiter_in(tmp_path, strategy, capacity=1000, clock=clock).storage.reset()
+    assert passes("new 2", 120) == 100
+
+
+@each_strategy
+def test_a_client_that_came_in_a_flood_keeps_its_count_when_there_is_room_again(
+    strategy: str, tmp_path: Path
+) -> None:
+    clock, item, short = ManualClock(), parse("10/hour"), parse("10/second")
+    limiter = limiter_in(tmp_path, strategy, clock=clock)
+    for client in range(3000):
+        limiter.hit(short, str(client))
+    assert sum(limiter.hit(item, "ann") for _ in range(6)) == 6
+    clock.advance(60)
+    assert sum(limiter.hit(item, "ann") for _ in range(10)) == 4
+    clock.advance(4 * 3600)
+    assert sum(limiter.hit(item, "ann") for _ in range(20)) == 10
 
 
 def test_a_moving_window_too_large_for_its_file_is_an_error(tmp_path: Path) -> None:

@@ -1,7 +1,7 @@
 //! A token bucket refilled in whole batches: a steady bucket whose clock moves once a batch.
 
-use super::Bucket;
 use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
+use super::{Bucket, Debt};
 use crate::decision::Balance;
 use crate::engine::table::Ring;
 use crate::time::Ticks;
@@ -18,6 +18,11 @@ impl Batches {
     #[inline(always)]
     fn since_refill(&self, time: Ticks) -> Ticks {
         (time + self.phase) % self.interval
+    }
+
+    #[inline]
+    pub(super) fn first_refill_from(&self, time: Ticks) -> Ticks {
+        (time + self.phase).next_multiple_of(self.interval) - self.phase
     }
 
     #[inline(always)]
@@ -58,7 +63,7 @@ impl Meter for Batches {
 
     #[inline]
     fn idle_at(&self, word: u64, ring: Ring<'_>) -> Ticks {
-        (self.bucket.idle_at(word, ring) + self.phase).next_multiple_of(self.interval) - self.phase
+        self.first_refill_from(self.bucket.idle_at(word, ring))
     }
 
     fn keeps_whole_debt(&self, old: &Self, state: State<'_>) -> bool {
@@ -71,6 +76,14 @@ impl Meter for Batches {
 
     fn carry_over(&self, old: &Self, state: State<'_>) -> u64 {
         self.bucket.carry_over(&old.bucket, self.at_refill(state))
+    }
+
+    fn debt(&self, state: State<'_>) -> Option<Debt> {
+        self.bucket.debt(self.at_refill(state))
+    }
+
+    fn word_for(&self, debt: Debt, ring: Ring<'_>, now: Ticks) -> u64 {
+        self.bucket.word_for(debt, ring, now)
     }
 
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {

@@ -1,5 +1,6 @@
 //! GCRA, which is also the token bucket and the leaky bucket. The word is when the bucket is full.
 
+use super::Debt;
 use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
 use crate::decision::Balance;
 use crate::engine::table::Ring;
@@ -76,6 +77,14 @@ impl Meter for Bucket {
     #[inline(always)]
     fn delay(&self, state: State<'_>) -> Ticks {
         if self.is_leaky { state.word.saturating_sub(state.now) } else { 0 }
+    }
+
+    fn debt(&self, state: State<'_>) -> Option<Debt> {
+        Some(Debt { until: if state.word > state.now { state.word } else { 0 }, ..Debt::NONE })
+    }
+
+    fn word_for(&self, debt: Debt, _: Ring<'_>, _: Ticks) -> u64 {
+        debt.until
     }
 
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {

@@ -1,5 +1,6 @@
 //! The sliding window counter over two windows. The word is a window's number above two counts.
 
+use super::Debt;
 use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
 use super::windows::{Windows, low_bits, refundable};
 use crate::decision::{Balance, Fading};
@@ -22,6 +23,11 @@ pub(super) struct Tally {
 }
 
 impl Counter {
+    /// With as many bits for each count as the windows leave.
+    pub(crate) fn new(limit: u64, windows: Windows) -> Self {
+        Self { limit, windows, count_bits: Windows::spare_bits(windows.width) / 2 }
+    }
+
     #[inline(always)]
     pub(super) fn pack(&self, tally: Tally) -> u64 {
         (tally.number << self.count_bits | tally.previous) << self.count_bits | tally.current
@@ -105,6 +111,17 @@ impl Meter for Counter {
         let room = u128::from(self.limit - current) * u128::from(width);
         let filling = room.div_ceil(left.min(width).into());
         self.pack(Tally { previous: filling.min(tally.previous.into()) as u64, current, ..tally })
+    }
+
+    fn debt(&self, state: State<'_>) -> Option<Debt> {
+        let (Tally { number, previous, current }, _) = self.present(state);
+        Some(Debt::of_units(previous + current, current, number))
+    }
+
+    fn word_for(&self, debt: Debt, _: Ring<'_>, _: Ticks) -> u64 {
+        let [previous, current] =
+            [debt.units - debt.lasting, debt.lasting].map(|it| it.min(low_bits(self.count_bits)));
+        self.pack(Tally { number: debt.until, previous, current })
     }
 
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {

@@ -4,6 +4,7 @@
 //! word alone says when the period ends. Only a charge that opens one asks the calendar, and keys
 //! with different zones and billing days can share a table.
 
+use super::Debt;
 use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
 use super::windows::{Windows, low_bits, refundable};
 use crate::decision::Balance;
@@ -132,6 +133,16 @@ impl Meter for Fixed {
         let now = state.now + left.saturating_sub(old.windows.width);
         let number = if self.windows == old.windows { number } else { self.windows.number_at(now) };
         self.pack(Tally { number, used: used.min(self.limit) })
+    }
+
+    fn debt(&self, state: State<'_>) -> Option<Debt> {
+        let Tally { number, used } = self.unpack(state.word);
+        let is_owed = state.now < self.windows.end_of(number);
+        Some(Debt::of_units(if is_owed { used } else { 0 }, 0, number))
+    }
+
+    fn word_for(&self, debt: Debt, _: Ring<'_>, _: Ticks) -> u64 {
+        self.pack(Tally { number: debt.until, used: debt.units.min(low_bits(self.count_bits)) })
     }
 
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {

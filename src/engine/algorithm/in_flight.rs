@@ -8,6 +8,7 @@
 //! behind that word. It is only ever taken off that window's count, so one that has lapsed cannot
 //! free another's.
 
+use super::Debt;
 use super::counter::{Counter, Tally};
 use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
 use super::windows::low_bits;
@@ -15,17 +16,12 @@ use crate::decision::{Balance, Known};
 use crate::engine::table::Ring;
 use crate::time::{TICKS_PER_NANO, Ticks};
 
-/// The longest wait that a decision names: 1 s. Permits come back long before they would lapse.
-const RETRY: Ticks = 1_000_000_000 * TICKS_PER_NANO;
-
 #[derive(Clone, Copy)]
 pub(crate) struct InFlight(pub(crate) Counter);
 
 impl InFlight {
-    /// A time by which a permit that is taken `now` has lapsed.
-    pub(crate) fn lapsed_by(&self, now: Ticks) -> Ticks {
-        self.0.windows.end_of(self.0.windows.number_at(now) + 1)
-    }
+    /// The longest wait that a decision names: 1 s. Permits come back long before they would lapse.
+    pub(super) const RETRY: Ticks = 1_000_000_000 * TICKS_PER_NANO;
 
     /// When the permit that left this word can next be renewed.
     pub(crate) fn renewable_at(&self, left: u64) -> Ticks {
@@ -81,8 +77,8 @@ impl Meter for InFlight {
         // Until no more than `most` may be held.
         let wait_for = |most: u64| match (used <= most, current <= most) {
             (true, _) => 0,
-            (false, true) => RETRY.min(window.left),
-            (false, false) => RETRY.min(window.left + window.width),
+            (false, true) => Self::RETRY.min(window.left),
+            (false, false) => Self::RETRY.min(window.left + window.width),
         };
         Balance::Known(Known {
             limit,
@@ -109,6 +105,14 @@ impl Meter for InFlight {
 
     fn keeps_whole_debt(&self, _: &Self, _: State<'_>) -> bool {
         true
+    }
+
+    fn debt(&self, state: State<'_>) -> Option<Debt> {
+        self.0.debt(state)
+    }
+
+    fn word_for(&self, debt: Debt, ring: Ring<'_>, now: Ticks) -> u64 {
+        self.0.word_for(debt, ring, now)
     }
 
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {

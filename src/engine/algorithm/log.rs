@@ -19,7 +19,8 @@
 use core::hint::select_unpredictable;
 
 use super::meter::{Charged, Meter, State, Terms};
-use super::windows::low_bits;
+use super::windows::{Windows, low_bits};
+use super::{Counter, Debt};
 use crate::decision::{Balance, Known};
 use crate::engine::table::Ring;
 use crate::time::{CLOCK_SLACK, Ticks};
@@ -57,6 +58,11 @@ impl Log {
         let last_tick_of_grain = low_bits((3 * field_bits).min(period.ilog2()));
         let field_mask = low_bits(field_bits);
         Self { limit, period, length: limit, field_bits, field_mask, last_tick_of_grain }
+    }
+
+    /// The counter whose words are this log's floors.
+    pub(super) fn by_periods(&self) -> Counter {
+        Counter::new(self.limit, Windows { width: self.period, phase: 0 })
     }
 
     #[inline(always)]
@@ -227,6 +233,28 @@ impl Meter for Log {
             reset_after: newest - state.now,
         };
         Some((word, Balance::Known(known)))
+    }
+
+    fn debt(&self, state: State<'_>) -> Option<Debt> {
+        let (head, windows) = (self.unpack(state.word), self.by_periods().windows);
+        // Only a clock that has stepped back sees an entry from the future.
+        if head.unwritten > 0 || self.idle_at(state.word, state.ring) > state.now + self.period {
+            return None;
+        }
+        let window = windows.number_at(state.now);
+        let [units, lasting] = [state.now, windows.end_of(window)]
+            .map(|now| self.search(state.word, state.ring, now).0);
+        Some(Debt::of_units(units.max(lasting), lasting, window))
+    }
+
+    fn word_for(&self, debt: Debt, ring: Ring<'_>, now: Ticks) -> u64 {
+        let head = Head { time: now, hint: debt.units.min(self.limit), position: 0, unwritten: 0 };
+        let end_of_window = self.by_periods().windows.end_of(debt.until).min(now + self.period);
+        for age in 1..=head.hint {
+            let expiry = if age <= debt.lasting { now + self.period } else { end_of_window };
+            ring.raise(self.index_of(head, age), expiry);
+        }
+        self.pack(head)
     }
 
     /// The new units take the places of the oldest. Those expire first, so no decision misses them.

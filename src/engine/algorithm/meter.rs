@@ -1,5 +1,6 @@
 //! What every algorithm provides.
 
+use super::Debt;
 use crate::decision::Balance;
 use crate::engine::table::Ring;
 use crate::time::{CLOCK_SLACK, Ticks};
@@ -10,6 +11,14 @@ pub(crate) struct State<'a> {
     pub(crate) word: u64,
     pub(crate) ring: Ring<'a>,
     pub(crate) now: Ticks,
+}
+
+impl State<'_> {
+    /// For a word that has no ring beside it.
+    #[inline(always)]
+    pub(crate) fn of_word(word: u64, now: Ticks) -> Self {
+        Self { word, ring: Ring::EMPTY, now }
+    }
 }
 
 /// The next word, and the balance that it stands for.
@@ -67,6 +76,12 @@ pub(crate) trait Meter: Sized {
 
     /// Whether `carry_over` keeps the whole debt, in a form that receipts can still be read against.
     fn keeps_whole_debt(&self, old: &Self, state: State<'_>) -> bool;
+
+    /// What the key owes. `None` if its ring cannot tell yet.
+    fn debt(&self, state: State<'_>) -> Option<Debt>;
+
+    /// A word that owes at least `debt`, which was read at `now`. `ring` is filled to match.
+    fn word_for(&self, debt: Debt, ring: Ring<'_>, now: Ticks) -> u64;
 
     /// Whether `cost` is denied even at the latest time that an unordered clock read can mean.
     #[inline(always)]

@@ -3,6 +3,7 @@
 mod batches;
 mod bucket;
 mod counter;
+mod debt;
 mod fixed;
 mod in_flight;
 mod log;
@@ -15,6 +16,7 @@ mod windows;
 pub(crate) use batches::Batches;
 pub(crate) use bucket::Bucket;
 pub(crate) use counter::Counter;
+pub(crate) use debt::Debt;
 pub(crate) use fixed::{Fixed, Periods};
 pub(crate) use in_flight::InFlight;
 pub(crate) use log::Log;

@@ -57,6 +57,10 @@ impl Rule {
         }
     }
 
+    pub(crate) fn has_calendar(&self) -> bool {
+        matches!(self, Self::Fixed(Fixed { periods: Some(_), .. }))
+    }
+
     /// The windows that words are numbered by, where a quota change can alter them.
     #[inline(always)]
     pub(crate) fn changeable_windows(&self) -> Option<Windows> {

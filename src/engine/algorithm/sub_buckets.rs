@@ -8,6 +8,7 @@
 
 use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
 use super::windows::{Windows, low_bits, refundable};
+use super::{Counter, Debt};
 use crate::decision::{Balance, Counts, Fading, Known, Summary};
 use crate::engine::table::Ring;
 use crate::time::Ticks;
@@ -66,6 +67,11 @@ impl Counts for Span<'_> {
 impl SubBuckets {
     pub(crate) const DEPTH_BITS: u32 = 6;
     pub(crate) const MAX_PARTS: u32 = (1 << Self::DEPTH_BITS) - 1;
+
+    /// The counter whose words are these sub-buckets' floors.
+    pub(super) fn by_periods(&self) -> Counter {
+        Counter::new(self.limit, Windows { width: self.windows.width * self.parts, ..self.windows })
+    }
 
     #[inline(always)]
     fn pack(&self, tally: Tally) -> u64 {
@@ -214,6 +220,29 @@ impl Meter for SubBuckets {
         if next.depth > 0 && next.number != last.number {
             state.ring.raise(last.number as usize & (self.ring_words() - 1), state.word);
         }
+    }
+
+    fn debt(&self, state: State<'_>) -> Option<Debt> {
+        let span = self.fading(state).counts;
+        let in_earlier_period = self.parts - 1 - span.number % self.parts;
+        let lasting = span.recent().skip(in_earlier_period as usize).sum();
+        let units = (span.oldest() + span.recent_total()).max(lasting);
+        // Only a clock that has stepped back sees a sub-bucket from the future.
+        (span.number == self.windows.number_at(state.now))
+            .then(|| Debt::of_units(units, lasting, span.number / self.parts))
+    }
+
+    /// The units of the period before go to its last sub-bucket, and the others to the present one.
+    fn word_for(&self, debt: Debt, ring: Ring<'_>, now: Ticks) -> u64 {
+        let [earlier, used] =
+            [debt.units - debt.lasting, debt.lasting].map(|it| it.min(self.limit));
+        let number = self.windows.number_at(now);
+        let depth = if earlier > 0 { (number % self.parts + 1).min(number) } else { 0 };
+        if depth > 0 {
+            let entry = Tally { number: number - depth, used: earlier, depth: 0 };
+            ring.raise(entry.number as usize & (self.ring_words() - 1), self.pack(entry));
+        }
+        self.pack(Tally { number, used, depth })
     }
 
     fn overdraw(&self, state: State<'_>, cost: u64) -> u64 {

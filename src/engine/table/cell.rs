@@ -27,7 +27,8 @@ impl Epoch {
 /// An [`Epoch`] above an algorithm's word; or, with the epoch's bits zero, a step of the protocol.
 ///
 /// A step's word reads as the time from which its slot is free: zero if it is vacant, and later than
-/// any clock reads if it is reserved or pending.
+/// any clock reads if it is reserved or pending. The values between those are for live cells that are
+/// *veiled*, as `engine/veil.rs` explains. Any other live cell is *plain*.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cell(u64);
 
@@ -35,6 +36,9 @@ impl Cell {
     pub(crate) const VACANT: Self = Self(0);
     const FIRST_PENDING: u64 = END_OF_LIFE + 1;
     const TICKETS: u64 = 1 << 60;
+    /// A veiled cell has its epoch above so many of its word's low bits.
+    pub(crate) const VEILED_BITS: u32 = 59;
+    const VEILED_WORD: u64 = (1 << Self::VEILED_BITS) - 1;
 
     /// For the sole use of a thread in the process that has `seat`.
     #[inline(always)]
@@ -60,9 +64,36 @@ impl Cell {
         Self(epoch.0 + word)
     }
 
+    /// This plain cell in a form that only the key with `tag` gives it.
+    pub(crate) fn veiled(self, tag: u64) -> Self {
+        const { assert!(4 << Self::VEILED_BITS <= Self::FIRST_PENDING) };
+        Self(self.0 >> WORD_BITS << Self::VEILED_BITS | (self.0 ^ tag) & Self::VEILED_WORD)
+    }
+
+    /// Of a veiled cell.
+    pub(crate) fn veiled_epoch(self) -> Epoch {
+        Epoch(self.0 >> Self::VEILED_BITS << WORD_BITS)
+    }
+
+    /// Undoes `veiled`. Of the words with the same low bits, it takes the highest up to `most`.
+    pub(crate) fn unveiled(self, tag: u64, most: u64) -> Self {
+        let below = most.wrapping_sub(self.0 ^ tag) & Self::VEILED_WORD;
+        Self::live(self.veiled_epoch(), most.saturating_sub(below).min(MAX_WORD))
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_plain(self) -> bool {
+        self.0 > MAX_WORD
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_veiled(self) -> bool {
+        (1..4).contains(&(self.0 >> Self::VEILED_BITS))
+    }
+
     #[inline(always)]
     pub(crate) fn is_live(self) -> bool {
-        self.0 > MAX_WORD
+        self.is_plain() || self.is_veiled()
     }
 
     #[inline(always)]
@@ -71,11 +102,11 @@ impl Cell {
     }
 
     /// Reserved or pending.
-    pub(super) fn is_changing_hands(self) -> bool {
+    pub(crate) fn is_changing_hands(self) -> bool {
         (Self::FIRST_PENDING..=MAX_WORD).contains(&self.0)
     }
 
-    /// Of a live cell.
+    /// Of a plain cell.
     #[inline(always)]
     pub(crate) fn epoch(self) -> Epoch {
         Epoch(self.0 & !MAX_WORD)
@@ -91,7 +122,7 @@ impl Cell {
         Some(self.unchecked_word_in(epoch)).filter(|&word| word <= MAX_WORD)
     }
 
-    /// Above `MAX_WORD` unless the cell is live in that epoch.
+    /// Above `MAX_WORD` unless the cell is plain, and of that epoch.
     #[inline(always)]
     pub(crate) fn unchecked_word_in(self, epoch: Epoch) -> u64 {
         self.0 ^ epoch.0

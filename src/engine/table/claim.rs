@@ -22,11 +22,13 @@
 //! next key's words all lie after that time, so a stalled CAS never meets the word it expects. A
 //! refund breaks this by lowering a word, and mends it by first raising the slot's *mark* to the
 //! time at which the old word would be idle. A slot is not free until its mark has passed.
+//!
+//! A full table also takes slots that are not free. `engine/displace.rs` argues for that.
 
 use core::array;
 
 use super::geometry::GROUP_LINES;
-use super::{Cell, Found, Group, LANES, Line, Places, Slot, Table, Window};
+use super::{Cell, Epoch, Found, Group, LANES, Line, Places, Slot, Table, Window};
 use crate::platform::sync::{Ordering, fence};
 use crate::time::{END_OF_LIFE, MAX_WORD, Ticks, WORD_BITS};
 
@@ -39,8 +41,13 @@ pub(crate) trait Expiry: Copy {
     /// This and the next are the host's.
     fn seat(self) -> u64;
     fn has_died(self, seat: u64) -> bool;
-    /// The time from which a live cell says no more than an absent key would.
+    /// The time from which a plain cell owes nothing.
     fn idle_at(self, cell: Cell, slot: Slot) -> Ticks;
+
+    /// The plain form of a veiled cell. `None` if the cell has moved on.
+    fn unveil(self, _: Cell, _: Slot) -> Option<Cell> {
+        Some(Cell::live(Epoch::PLAN, 0))
+    }
 
     /// Whether `idle_at` is simply the word and there are no marks, which spares a call for each slot.
     #[inline(always)]
@@ -86,6 +93,14 @@ impl Vacancy {
     #[inline(always)]
     fn lane(self) -> usize {
         self.0 as usize % LANES
+    }
+}
+
+#[cold]
+fn idle_at_unless_plain(cell: Cell, slot: Slot, expiry: impl Expiry) -> Ticks {
+    match cell.is_veiled() {
+        true => expiry.unveil(cell, slot).map_or(Ticks::MAX, |plain| expiry.idle_at(plain, slot)),
+        false => cell.word(),
     }
 }
 
@@ -208,12 +223,16 @@ impl<'a> Table<'a> {
         if expiry.words_are_times() {
             return (found, seen.word());
         }
-        let idle_at = if seen.is_live() { expiry.idle_at(seen, slot) } else { seen.word() };
+        let idle_at = match seen.is_plain() {
+            true => expiry.idle_at(seen, slot),
+            false if seen == Cell::VACANT => 0,
+            false => idle_at_unless_plain(seen, slot, expiry),
+        };
         (found, idle_at.max(self.mark(slot)))
     }
 
     #[inline(always)]
-    fn mark(&self, Slot(index): Slot) -> Ticks {
+    pub(crate) fn mark(&self, Slot(index): Slot) -> Ticks {
         // Relaxed: read after the cell, whose Acquire brings it.
         self.marks
             .get(index / LANES)
@@ -239,11 +258,23 @@ impl<'a> Table<'a> {
             free.cell.publish(Cell::VACANT);
             return None;
         }
+        Some(Found { seen: self.make_pending(slot, line, tag, expiry), ..free })
+    }
+
+    /// Ends step 1, for a slot of `line` that the caller has reserved.
+    #[inline(always)]
+    pub(super) fn make_pending(
+        &self,
+        slot: Slot,
+        line: &Line,
+        tag: u64,
+        expiry: impl Expiry,
+    ) -> Cell {
         // Release: with `Line::read`, which must not pair this tag with the last key's cell.
         line.tags[slot.lane()].store(tag, Ordering::Release);
-        let seen = Cell::pending(expiry.ticket());
-        free.cell.publish(seen);
-        Some(Found { seen, ..free })
+        let pending = Cell::pending(expiry.ticket());
+        line.cells[slot.lane()].publish(pending);
+        pending
     }
 
     #[inline(always)]
@@ -262,7 +293,7 @@ impl<'a> Table<'a> {
     #[inline(always)]
     fn settle(&self, window: &Window<'_>, own: Slot, pending: Cell, tag: u64) -> bool {
         // Closes three races in which each side writes one word and then reads the other's: against
-        // a thread settling the same key elsewhere, one spilling it, and a quota change's sweep.
+        // a thread settling the same key elsewhere, one adding to its floor, and a quota change's sweep.
         fence(Ordering::SeqCst);
         let matches = window.matches(tag);
         // A lone match is `own`, or else `own` has been cancelled and step 3 will fail.
@@ -313,8 +344,7 @@ impl<'a> Table<'a> {
 
     /// Removes what a key has left beside a slot that the caller has reserved.
     pub(super) fn wipe(&self, slot: Slot) {
-        let ring = self.ring(slot);
-        (0..ring.0.len()).for_each(|index| ring.clear_if_below(index, u64::MAX));
+        self.ring(slot).clear();
         if !self.notes.is_empty() {
             self.forgive_all(slot);
         }

@@ -66,6 +66,10 @@ impl Geometry {
         Self { has_notes: false, ..self }
     }
 
+    pub(crate) fn home_lines(&self) -> usize {
+        self.home_lines
+    }
+
     pub(super) fn lines(&self) -> usize {
         self.home_lines + self.groups * GROUP_LINES
     }
@@ -89,7 +93,7 @@ impl Geometry {
 
     /// From the tag's high bits.
     #[inline(always)]
-    pub(super) fn home(&self, tag: u64) -> usize {
+    pub(crate) fn home(&self, tag: u64) -> usize {
         ((u128::from(tag) * self.home_lines as u128) >> 64) as usize
     }
 

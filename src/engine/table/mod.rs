@@ -6,6 +6,7 @@
 mod abandoned;
 mod cell;
 mod claim;
+mod displace;
 mod geometry;
 mod notes;
 mod ring;
@@ -55,7 +56,7 @@ type Marks = [AtomicU64; LANES];
 
 pub(crate) struct Table<'a> {
     lines: &'a [Line],
-    geometry: Geometry,
+    pub(crate) geometry: Geometry,
     /// For each slot, the time before which it may not change hands. Empty if no word is lowered.
     marks: &'a [Marks],
     notes: &'a [Notes],
@@ -113,9 +114,9 @@ impl<'a> Table<'a> {
 
     /// The key's cell, if it is at home. `None` proves nothing.
     ///
-    /// The cell may be in any state. It may even be the last word of the key that had the slot
-    /// before, but that word is idle by any later reading of the clock: it denies nothing, and no
-    /// CAS will find it again.
+    /// The cell may be in any state. It may even be a word of the key that had the slot before, which
+    /// no CAS will find again. That word is idle by any later reading of the clock, or else this key
+    /// has started from a floor that covers it.
     #[inline(always)]
     pub(crate) fn likely_at_home(&self, tag: u64) -> Option<Found<'a>> {
         let (home, line) = self.home(tag);
@@ -204,11 +205,16 @@ impl<'a> Table<'a> {
         earliest.inspect(|&slot| self.line(slot).tags[slot.lane()].store(tag, Ordering::Relaxed))
     }
 
+    /// Only a guess, unless the slot's cell is the same before and after.
+    pub(crate) fn tag(&self, slot: Slot) -> u64 {
+        // Acquire: with `make_pending`, so that a later load of the cell sees it change hands.
+        self.line(slot).tags[slot.lane()].load(Ordering::Acquire)
+    }
+
     /// The tag and cell of whichever key is live in `slot`.
     #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
     pub(crate) fn tenant(&self, slot: Slot) -> Option<(u64, Cell)> {
-        // Relaxed: only a guess, which `read` checks.
-        let tag = self.line(slot).tags[slot.lane()].load(Ordering::Relaxed);
+        let tag = self.tag(slot);
         let cell = self.line(slot).read(slot.lane(), tag)?;
         cell.is_live().then_some((tag, cell))
     }

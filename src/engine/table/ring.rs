@@ -47,6 +47,10 @@ impl Ring<'_> {
         }
     }
 
+    pub(super) fn clear(self) {
+        (0..self.0.len()).for_each(|index| self.clear_if_below(index, u64::MAX));
+    }
+
     pub(crate) fn clear_if_below(self, index: usize, bound: u64) {
         if let Some(entry) = self.0.get(index) {
             let cleared = |value| (1..bound).contains(&value).then_some(0);

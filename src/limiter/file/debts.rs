@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::engine::algorithm::{Rule, State};
 use crate::engine::table::{Cell, Epoch, Ring, Slot};
-use crate::engine::{Engine, Host};
+use crate::engine::{Class, Engine, Holder, Host};
 use crate::storage::file::{Opened, damage, saved};
 use crate::time::{END_OF_LIFE, MAX_WORD, TICKS_PER_NANO, Ticks};
 use crate::{Builder, Clock, Error, Quota};
@@ -13,7 +13,7 @@ use crate::{Builder, Clock, Error, Quota};
 /// The time, the quota, the shared cell and the lengths of the three lists.
 const HEAD_WORDS: usize = 8;
 /// Set in the word of a plan's key.
-pub(super) const PLAN: u64 = 1 << 63;
+const PLAN: u64 = 1 << 63;
 /// A key that is charged faster than its ring can be read is taken as last seen. Entries only rise,
 /// so that errs towards more debt.
 const READS_OF_A_KEY: usize = 16;
@@ -32,7 +32,7 @@ pub(super) struct Debts {
     pub(super) quota: Quota,
     pub(super) rule: Rule,
     pub(super) shared_word: u64,
-    /// In words: of the keys, the lockouts and the spill cells.
+    /// In words: of the keys, the lockouts and the floors.
     lengths: [usize; 3],
     body: Vec<u8>,
 }
@@ -70,8 +70,10 @@ pub(super) fn list<H: Host>(engine: Engine<'_, H>, quota: Quota, rule: &Rule) ->
     let list_key = |slot: Slot, body: &mut Vec<Word>| {
         let (table, start) = (&region.table, body.len());
         for _ in 0..READS_OF_A_KEY {
-            let (Some((tag, cell)), ring) = (table.tenant(slot), table.ring(slot)) else { break };
-            let Some(word) = owed(cell, ring) else { continue };
+            let (Some((tag, cell, plain)), ring) = (engine.tenant(slot), table.ring(slot)) else {
+                break;
+            };
+            let Some(word) = owed(plain, ring) else { continue };
             body.truncate(start);
             if let Some(word) = word {
                 body.extend([tag, word].map(u64::to_le_bytes));
@@ -90,29 +92,32 @@ pub(super) fn list<H: Host>(engine: Engine<'_, H>, quota: Quota, rule: &Rule) ->
         body.extend(owing.flat_map(|(tag, cell)| [tag, cell.word()].map(u64::to_le_bytes)));
     }
     ends[1] = body.len();
-    for (index, cell) in region.spill_cells.iter().enumerate() {
-        if let Some(word) =
-            (0..READS_OF_A_KEY).find_map(|_| owed(cell.load(), Ring::EMPTY)).flatten()
-        {
-            body.extend([index as u64, word].map(u64::to_le_bytes));
-        }
-    }
+    engine.for_each_floor(|holder, debt, read_by, now| {
+        let word = read_by.write_floor(debt, now);
+        let own = || rule.write_floor(rule.carry_floor(read_by, word, now), now);
+        let (index, word) = match holder {
+            Holder::Spilled(index) => (index, own()),
+            Holder::Floor(home, Class::Own) => (region.spilled.len() + home, own()),
+            Holder::Floor(home, Class::Plans) => (region.spilled.len() + home, word | PLAN),
+        };
+        body.extend([index as u64, word].map(u64::to_le_bytes));
+    });
     ends[2] = body.len();
     // Read last, so that no charge in the list is later.
     let taken_at = engine.0.now();
     let [count, period, burst] = quota.numbers();
-    let [keys, lockouts, spills] =
+    let [keys, lockouts, floors] =
         [ends[0] - HEAD_WORDS, ends[1] - ends[0], ends[2] - ends[1]].map(|words| words as u64);
     let shared = region.header.shared_cell.load().word();
-    let head = [taken_at, count, period, burst, shared, keys, lockouts, spills];
+    let head = [taken_at, count, period, burst, shared, keys, lockouts, floors];
     body[..HEAD_WORDS].copy_from_slice(&head.map(u64::to_le_bytes));
     body.into_flattened()
 }
 
 impl Debts {
     pub(super) fn read(opened: &Opened, source: Builder) -> Result<Self, Error> {
-        // A spill cell is one word in the table and two in the list. All else is no larger there.
-        let longest = source.layout()?.words().saturating_mul(16);
+        // A floor is one word in the table and up to four in the list. All else is no larger there.
+        let longest = source.layout()?.words().saturating_mul(32);
         let body = saved::read_body(opened, longest.saturating_add(4_096))?;
         Ok(Self { lag: opened.preamble.bearing[0], ..Self::new(opened, source, body)? })
     }
@@ -158,8 +163,19 @@ impl Debts {
         self.records(1, 2).map(|(tag, word, _)| (tag, word & MAX_WORD))
     }
 
-    /// Each spill cell's index and word.
-    pub(super) fn spills(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.records(2, 2).map(|(index, word, _)| (index, word & MAX_WORD))
+    /// Where each debt of keys without a slot was kept, in a table of `floors` floors, and its word.
+    pub(super) fn floors(&self, floors: usize) -> impl Iterator<Item = (Holder, u64)> {
+        self.records(2, 2).filter_map(move |(index, word, _)| {
+            let (index, class) = (index.try_into().ok()?, class_of(word));
+            let holder = match usize::checked_sub(index, self.source.spilled) {
+                None => Holder::Spilled(index),
+                Some(home) => (home < floors).then_some(Holder::Floor(home, class))?,
+            };
+            Some((holder, word & MAX_WORD))
+        })
     }
+}
+
+pub(super) fn class_of(listed_word: u64) -> Class {
+    if listed_word & PLAN == 0 { Class::Own } else { Class::Plans }
 }

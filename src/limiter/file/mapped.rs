@@ -20,7 +20,7 @@ use crate::storage::file::{
     self, Draft, Kind, Mapping, Opened, Preamble, Seat, absence, boot_id, damage, failure,
     mismatch, refusal,
 };
-use crate::{Builder, Clock, Error, ErrorKind, Limiter, Quota, time};
+use crate::{Builder, Clock, Error, ErrorKind, Limiter, Quota, WhenFull, time};
 
 /// Each further attempt means that another process has made, replaced or removed the file.
 const ATTEMPTS: usize = 16;
@@ -28,25 +28,34 @@ const ATTEMPTS: usize = 16;
 impl Builder {
     pub(super) fn build_mapped(&self, path: &Path) -> Result<Limiter, Error> {
         until_settled(path, || match open_mapped(path)? {
-            Some(opened) => self.join_or_replace(opened, path),
+            Some(opened) => with_turn_to_upgrade(opened, |it| self.join_or_replace(it, path)),
             None => Mapping::alone_beside(path, || self.create(path)),
         })
     }
 
     pub(super) fn open(path: &Path) -> Result<Limiter, Error> {
         until_settled(path, || {
-            let opened = open_mapped(path)?.ok_or_else(|| absence(path))?;
-            let mut stored = Self::stored_in(&opened, Purpose::Keys)?;
-            if SharedTime::is_given(opened.preamble.clock_kind) {
-                stored.clock = wall_clock();
-            }
-            let is_of_this_boot = opened.preamble.boot_id == boot_id()?;
-            let file = MappedFile::new(opened, stored)?;
-            if is_of_this_boot {
-                return file.join().map(Some);
-            }
-            file.stored.replace(&file, file.view()?.quota())
+            with_turn_to_upgrade(
+                open_mapped(path)?.ok_or_else(|| absence(path))?,
+                Self::join_as_stored,
+            )
         })
+    }
+
+    fn join_as_stored(opened: Opened) -> Result<Option<Limiter>, Error> {
+        let mut stored = Self::stored_in(&opened, Purpose::Keys)?;
+        if SharedTime::is_given(opened.preamble.clock_kind) {
+            stored.clock = wall_clock();
+        }
+        let spills_into_cells = opened.preamble.version == 1 && stored.spilled > 0;
+        let must_replace = opened.preamble.boot_id != boot_id()?
+            || spills_into_cells && Seat::are_all_free(&opened.file);
+        let when_full = if spills_into_cells { WhenFull::Spill } else { stored.when_full };
+        let file = MappedFile::new(opened, stored)?;
+        match must_replace {
+            true => file.stored.clone().when_full(when_full).replace(&file, file.view()?.quota()),
+            false => file.join().map(Some),
+        }
     }
 
     pub(super) fn debts_in_mapped(self, opened: Opened) -> Result<Debts, Error> {
@@ -58,7 +67,9 @@ impl Builder {
     fn join_or_replace(&self, opened: Opened, path: &Path) -> Result<Option<Limiter>, Error> {
         let mut stored = Self::stored_in(&opened, self.purpose)?;
         (stored.clock, stored.paths) = (self.clock.clone(), self.paths.clone());
-        let mut differences = stored.differences_from(self);
+        let lacks_floors = (stored.when_full, self.when_full) == (WhenFull::Deny, WhenFull::Spill);
+        let when_full = if lacks_floors { self.when_full } else { stored.when_full };
+        let mut differences = stored.clone().when_full(when_full).differences_from(self);
         if let Err(error) = stored.shape.later_rule(self.quota()) {
             differences.extend(differences.is_empty().then(|| error.to_string()));
         }
@@ -74,7 +85,10 @@ impl Builder {
             ));
         }
         // After a restart the old clock is gone, and a power cut may have torn the file.
-        let must_replace = !differences.is_empty() || opened.preamble.boot_id != boot_id()?;
+        let must_replace = !differences.is_empty()
+            || opened.preamble.boot_id != boot_id()?
+            // While others count in the file, a new one would give each key a second budget.
+            || lacks_floors && (may_replace || Seat::are_all_free(&opened.file));
         let file = MappedFile::new(opened, stored)?;
         if must_replace {
             return self.replace(&file, self.quota());
@@ -125,14 +139,16 @@ impl Builder {
 
     fn draft(&self, debts: Option<Debts>, path: &Path) -> Result<(Draft, Limiter), Error> {
         let failed = |error| failure("create", path, error);
-        let (boot_id, file_id, layout) = (boot_id()?, file::random(), self.layout()?);
+        let builder = self.with_room_for(debts.as_ref());
+        let (boot_id, file_id, layout) = (boot_id()?, file::random(), builder.layout()?);
         let draft = Draft::of(path).map_err(failed)?;
         let mapping = Arc::new(Mapping::create(&draft.file, &layout, path)?);
 
         let seat = Seat::take(&draft.file, file_id, mapping.clone()).map_err(failed)?;
         let storage = Storage::shared(seat, &layout);
-        let limiter = self.start_from(debts, mapping.clone(), storage)?;
+        let limiter = builder.start_from(debts, mapping.clone(), storage)?;
         let preamble = Preamble {
+            version: builder.file_version(),
             kind: Kind::Mapped,
             seed: limiter.hasher.stable_seed().unwrap_or_default(),
             origin: limiter.shared.timeline.origin() as i64,
@@ -140,7 +156,7 @@ impl Builder {
             file_id,
             clock_kind: mapping.time().kind(),
             bearing: mapping.time().bearing(),
-            settings: self.to_words(),
+            settings: builder.to_words(),
         };
         Mapping::write_preamble(&draft.file, preamble).map_err(failed)?;
         Ok((draft, limiter))
@@ -235,6 +251,18 @@ fn until_settled(
     let limiter = (0..ATTEMPTS).find_map(|_| attempt().transpose());
     limiter
         .unwrap_or_else(|| Err(refusal(path, "keeps being removed or replaced while it is opened")))
+}
+
+/// A file of version 1 has no floors, and is replaced by the first process that finds it unused. So
+/// processes open it in turn, or one could join it just after another has found it so.
+fn with_turn_to_upgrade(
+    opened: Opened,
+    join: impl FnOnce(Opened) -> Result<Option<Limiter>, Error>,
+) -> Result<Option<Limiter>, Error> {
+    if opened.preamble.version > 1 {
+        return join(opened);
+    }
+    Mapping::alone_beside(&opened.path, || open_mapped(&opened.path)?.map_or(Ok(None), join))
 }
 
 fn wall_clock() -> Clock {

@@ -30,6 +30,7 @@ pub(super) struct Paths {
 /// What a limiter keeps in order to save itself.
 pub(super) struct Saving {
     path: PathBuf,
+    version: u64,
     settings: SettingsWords,
 }
 
@@ -105,8 +106,9 @@ impl Builder {
             Some(path) => self.build_mapped(path),
             None => {
                 let home = Arc::new(CachePadded::new(SharedTime::default()));
-                let storage = Storage::on_heap(&self.layout()?)?;
-                self.start_from(self.find_debts()?, home, storage)
+                let debts = self.find_debts()?;
+                let builder = self.with_room_for(debts.as_ref());
+                builder.start_from(debts, home, Storage::on_heap(&builder.layout()?)?)
             }
         }
     }
@@ -154,6 +156,12 @@ impl Builder {
         }
     }
 
+    /// Spill cells of version 1 go from table to table until they are paid off.
+    fn with_room_for(&self, debts: Option<&Debts>) -> Self {
+        let spilled = debts.map_or(self.spilled, |debts| debts.spill_cells_needed(&self.clock));
+        Self { spilled, ..self.clone() }
+    }
+
     fn inherited_seed(&self) -> Option<u128> {
         self.predecessor.as_ref()?.shared.hasher.stable_seed()
     }
@@ -180,7 +188,11 @@ impl Builder {
     }
 
     pub(super) fn saving(&self) -> Option<Saving> {
-        self.paths.saved.clone().map(|path| Saving { path, settings: self.to_words() })
+        self.paths.saved.clone().map(|path| Saving {
+            path,
+            version: self.file_version(),
+            settings: self.to_words(),
+        })
     }
 }
 
@@ -222,7 +234,7 @@ impl Limiter {
     /// If there is no such path, it cannot be written, or another kind of file is there. The old
     /// file is then as it was.
     pub fn save(&self) -> Result<(), Error> {
-        let (Some(Saving { path, settings }), Some(seed)) =
+        let (Some(Saving { path, version, settings }), Some(seed)) =
             (&self.shared.saving, self.shared.hasher.stable_seed())
         else {
             return Err(Error::new("to be saved, a limiter must be built with `.saved_in(path)`"));
@@ -237,6 +249,7 @@ impl Limiter {
             _ => 0,
         };
         let preamble = Preamble {
+            version: *version,
             kind: Kind::Saved,
             seed,
             origin: timeline.origin() as i64,

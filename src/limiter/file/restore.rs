@@ -3,10 +3,10 @@
 //! Where it can, the new limiter goes on with the old one's life, so that words mean what they did
 //! and are simply copied. What cannot be copied becomes so many units, spent now.
 
-use super::debts::{Debts, PLAN, Word};
-use crate::engine::algorithm::{Meter, Rule, State, with_meter};
+use super::debts::{Debts, Word, class_of};
+use crate::engine::algorithm::{Debt, Meter, Rule, State, with_meter};
 use crate::engine::table::{Cell, Epoch, Lookup, Ring, Slot};
-use crate::engine::{Host, unspent};
+use crate::engine::{Class, Holder, Host, unspent};
 use crate::platform::sync::{AtomicU64, Ordering};
 use crate::storage::file::mismatch;
 use crate::time::{self, END_OF_LIFE, MAX_WORD, TICKS_PER_NANO, Ticks};
@@ -30,6 +30,13 @@ impl Debts {
         self.lag == 0
             && time.max(self.taken_at) <= END_OF_LIFE / 2
             && (clock.is_system() || time >= self.taken_at || time > 0 && !self.rule.refills())
+    }
+
+    /// How many spill cells a table needs for these debts: those of the source, or none if all are paid.
+    pub(super) fn spill_cells_needed(&self, clock: &Clock) -> usize {
+        let then = self.time_by(clock).max(self.taken_at);
+        let is_owed = |(_, word)| self.rule.read_floor(word, then) != Debt::NONE;
+        if self.floors(0).any(is_owed) { self.source.spilled } else { 0 }
     }
 
     /// `limiter` has just been made by `builder`.
@@ -62,7 +69,7 @@ impl Debts {
                 ),
             ));
         }
-        transfer.spills();
+        transfer.floors(self.source.layout()?.floors());
         transfer.lockouts(is_same_life && self.source.lockout == builder.lockout);
         if self.source.when_full == builder.when_full {
             let shared = Cell::live(Epoch::PLAN, transfer.shifted(self.shared_word));
@@ -103,16 +110,21 @@ impl Transfer<'_> {
     }
 
     fn slot_for(&self, tag: u64, is_crowded: bool) -> Option<Slot> {
-        let table = self.limiter.table();
+        let (table, engine) = (self.limiter.table(), self.limiter.engine());
         // Keys are listed in the order of their slots. In a table of the same size, each then gets
         // its old slot or an earlier one, so all fit however full it was.
-        if is_crowded {
-            return table.find(tag).map(|it| it.slot).or_else(|| table.take_earliest(tag));
-        }
-        match table.find_or_claim(tag, self.limiter.engine())? {
-            Lookup::Live(found) | Lookup::New(found, _) => Some(found.slot),
-            Lookup::Full(_) => None,
-        }
+        let free = match is_crowded {
+            true => table.find(tag).map(|it| it.slot).or_else(|| table.take_earliest(tag)),
+            false => match table.find_or_claim(tag, engine)? {
+                Lookup::Live(found) | Lookup::New(found, _) => Some(found.slot),
+                Lookup::Full(_) => None,
+            },
+        };
+        // A light debt goes to the floor in place of this one, which may be heavy.
+        free.or_else(|| {
+            engine.make_room(tag, Ticks::MAX);
+            table.find_anywhere(tag).map(|it| it.slot)
+        })
     }
 
     /// Returns how many debts there was no room for.
@@ -123,7 +135,8 @@ impl Transfer<'_> {
         let mut ahead = self.debts.keys().skip(LOOK_AHEAD);
         for (tag, word, entries) in self.debts.keys() {
             ahead.next().inspect(|&(tag, ..)| table.prefetch_groups(tag));
-            let (is_plan, old) = (word & PLAN != 0, self.old_state(word & MAX_WORD, entries));
+            let (class, old) = (class_of(word), self.old_state(word & MAX_WORD, entries));
+            let is_plan = class == Class::Plans;
             let old_rule = if is_plan { &old_plan_rule } else { &self.debts.rule };
             if old_rule.idle_at(old.word, old.ring) <= self.then {
                 continue;
@@ -135,11 +148,14 @@ impl Transfer<'_> {
                     let cell = word.map_or(Cell::VACANT, |word| Cell::live(epoch, word & MAX_WORD));
                     table.cell(slot).publish(cell);
                 }
-                None if self.limiter.region().spill_cells.is_empty() => left_out += 1,
+                None if !self.limiter.engine().has_floors() => left_out += 1,
                 None => {
-                    let index = self.limiter.region().spill_index(tag);
-                    self.convert(old, is_plan, Ring::EMPTY)
-                        .inspect(|&word| self.spill(index, word));
+                    let by_units =
+                        || old_rule.add_to_debt(Debt::NONE, used(old_rule, old), self.then);
+                    let debt = old_rule.debt(old).unwrap_or_else(by_units);
+                    let holder = Holder::Floor(table.geometry.home(tag), class);
+                    let floors = self.limiter.region().floors.len();
+                    self.floor((holder, floors), old_rule, old_rule.write_floor(debt, self.then));
                 }
             }
         }
@@ -213,25 +229,42 @@ impl Transfer<'_> {
         })
     }
 
-    /// An old spill cell's debt goes to every new one that one of its keys could pick.
-    fn spills(&self) {
-        let old_cells = self.debts.source.capacity as u64;
-        let new_cells = self.limiter.region().spill_cells.len() as u64;
-        for (index, word) in self.debts.spills().filter(|&(index, _)| index < old_cells) {
-            let word = self.convert(self.old_state(word, &[]), false, Ring::EMPTY).unwrap_or(0);
-            for new in index * new_cells / old_cells..((index + 1) * new_cells).div_ceil(old_cells)
-            {
-                self.spill(new as usize, word);
-            }
+    /// The source had `floors` of them.
+    fn floors(&self, floors: usize) {
+        let old_plan_rule = self.old_plan_rule();
+        for (holder, word) in self.debts.floors(floors) {
+            let is_plan = matches!(holder, Holder::Floor(_, Class::Plans));
+            self.floor(
+                (holder, floors),
+                if is_plan { &old_plan_rule } else { &self.debts.rule },
+                word,
+            );
         }
     }
 
-    fn spill(&self, index: usize, word: u64) {
-        let Some(cell) = self.limiter.region().spill_cells.get(index) else { return };
-        let (rule, word) = (&self.limiter.cached.rule, word & MAX_WORD);
-        let owed = |word| (used(rule, State { word, ring: Ring::EMPTY, now: self.now }), word);
-        cell.publish(Cell::live(Epoch::after(0), owed(word).max(owed(cell.load().word())).1));
-        self.limiter.engine().note_spill(rule.idle_at(word, Ring::EMPTY));
+    /// Takes over one floor's `word`, which was written under `from`.
+    fn floor(&self, source: (Holder, usize), from: &Rule, word: u64) {
+        let (to, debt) = (&self.limiter.cached.rule, from.read_floor(word, self.then));
+        let is_plan = matches!(source.0, Holder::Floor(_, Class::Plans));
+        let [old_windows, new_windows] = [from, to].map(Rule::windows_of_floors);
+        let word = match from.ring_words() + to.ring_words() {
+            _ if debt == Debt::NONE => None,
+            0 => self.convert(State::of_word(word, self.then), is_plan, Ring::EMPTY),
+            _ if self.is_same_shape && old_windows == new_windows => Some(word),
+            // A plan's units cannot be told from a bucket's time, nor turned into one.
+            _ if is_plan && (from.refills() || to.refills()) => None,
+            _ if self.debts.quota.is_in_flight() || self.limiter.quota.is_in_flight() => None,
+            _ => {
+                let units = from.units_of(debt, self.then);
+                let units = if is_plan { units } else { units.min(to.limit()) };
+                Some(to.write_floor(to.add_to_debt(Debt::NONE, units, self.now), self.now))
+            }
+        };
+        if let Some(word) = word {
+            self.limiter
+                .engine()
+                .take_over(source, |rule, _, now| rule.read_floor(word & MAX_WORD, now));
+        }
     }
 
     /// Under other terms, lockouts go on and the counts of denials start again.

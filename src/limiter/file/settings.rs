@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
+use crate::engine::table::Geometry;
 use crate::limiter::builder::Purpose;
 use crate::storage::file::SettingsWords;
 use crate::time::nanos_in;
@@ -43,7 +44,7 @@ impl Builder {
             WhenFull::Deny => (0, [0; 3]),
             WhenFull::Allow => (1, [0; 3]),
             WhenFull::Shared(quota) => (2, quota.numbers()),
-            WhenFull::Spill => (3, [0; 3]),
+            WhenFull::Spill => (4, [0; 3]),
         };
         let refill_every = self.shape.settings.refill_every.map_or(0, nanos_in);
         let groups = [
@@ -58,8 +59,15 @@ impl Builder {
             self.lockout
                 .map_or([0; 3], |it| [it.denials, nanos_in(it.period), nanos_in(it.duration)]),
         ];
-        let words = [groups.as_flattened(), &self.quota().kind_words()].concat();
+        let words =
+            [groups.as_flattened(), &self.quota().kind_words(), &[self.spilled as u64]].concat();
         std::array::from_fn(|index| words[index])
+    }
+
+    /// The earliest version of the format that can hold this table, so that earlier releases can
+    /// share as many as possible.
+    pub(super) fn file_version(&self) -> u64 {
+        if self.when_full == WhenFull::Spill || self.spilled > 0 { 2 } else { 1 }
     }
 
     /// The settings that a quota change cannot alter. Builders that agree in them can share a file.
@@ -72,12 +80,14 @@ impl Builder {
         let period = if has_rings || !settings.quota.is_rate() { period } else { 0 };
         builder.shape.settings.quota =
             settings.quota.with_numbers([if is_log { count } else { 0 }, period, 0]);
-        builder.to_words().into_iter().flat_map(u64::to_le_bytes).collect()
+        let [shape @ .., _spilled] = builder.to_words();
+        shape.into_iter().flat_map(u64::to_le_bytes).collect()
     }
 
     /// The settings are not validated yet. `None` if no release wrote them, and an error if this
     /// build or system lacks their calendar.
     pub(super) fn from_words(words: &SettingsWords) -> Option<Result<Self, Error>> {
+        let (&spilled, words) = words.split_last()?;
         let (words, &kind) = words.split_last_chunk()?;
         let &[[purpose, capacity, algorithm], quota, [refill, parts, when_full], shared, lockout] =
             words.as_chunks().0
@@ -92,8 +102,11 @@ impl Builder {
         builder.shape.settings.sub_buckets =
             Some(parts.try_into().ok()?).filter(|&parts| parts > 0);
         let shared = WhenFull::Shared(rate_from(shared));
-        builder.when_full =
-            numbered(when_full, &[WhenFull::Deny, WhenFull::Allow, shared, WhenFull::Spill])?;
+        let answers = [WhenFull::Deny, WhenFull::Allow, shared, WhenFull::Deny, WhenFull::Spill];
+        builder.when_full = numbered(when_full, &answers)?;
+        // Version 1's way to spill has a cell for each key of capacity, and no floors.
+        let spilled = if when_full == 3 { capacity } else { spilled };
+        builder.spilled = spilled.try_into().ok().filter(|&it| it <= Geometry::MAX_CAPACITY)?;
         let [denials, period, duration] = lockout;
         builder.lockout = (denials > 0).then(|| {
             Lockout::new(denials, Duration::from_nanos(period), Duration::from_nanos(duration))

@@ -168,7 +168,7 @@ fn fate(when_full: WhenFull) -> String {
     match when_full {
         WhenFull::Deny => "are refused".to_owned(),
         WhenFull::Allow => "pass unlimited".to_owned(),
-        WhenFull::Spill => "spill into shared cells".to_owned(),
+        WhenFull::Spill => "start with up to half their burst used".to_owned(),
         WhenFull::Shared(quota) => format!("share {quota}"),
     }
 }

@@ -73,7 +73,7 @@ impl PolicyConfig {
             deny: Vec::new(),
             ban: None,
             capacity: 100_000,
-            when_full: WhenFull::Deny,
+            when_full: WhenFull::default(),
             max_memory: DEFAULT_MAX_MEMORY,
             max_hold: None,
             max_held: None,
@@ -154,8 +154,8 @@ impl PolicyConfig {
         self
     }
 
-    /// What happens to a new client when a limit's table is full. The default is to deny it.
-    /// Where strangers choose the keys, use [`WhenFull::Spill`].
+    /// What happens to a new client when a limit's table is full. The default is
+    /// [`WhenFull::Spill`].
     pub fn when_full(mut self, when_full: WhenFull) -> Self {
         self.when_full = when_full;
         self

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use crate::policy::compiled::layout::{LimitLayout, Subject};
 use crate::storage::file::{failure, sweep};
-use crate::{Builder, Clock, Error, Limiter, Quota};
+use crate::{Builder, Clock, Error, Limiter, Quota, WhenFull};
 
 const ANCHOR: &str = "policy.seed";
 const MAPPED: &str = "table";
@@ -58,7 +58,9 @@ impl Directory {
                 .and_then(|it| maker.recursive(true).create(&it).map(|()| it));
             *path = made.map_err(|error| failure("make the directory", path, error))?;
         }
-        let mut anchor = Limiter::builder(Quota::per_second(1), 1).clock(clock.clone());
+        let mut anchor = Limiter::builder(Quota::per_second(1), 1)
+            .when_full(WhenFull::Deny)
+            .clock(clock.clone());
         if let Some(seed) = seed {
             anchor = anchor.seed(seed);
         }
@@ -96,7 +98,7 @@ impl Directory {
         let mut others = files_in(directory, MAPPED)?;
         others.retain(|other| other.starts_with(stem) && *other != name);
         let others = Vec::from_iter(others.iter().map(|other| directory.join(other)));
-        // A new file gets spill cells and exact times this way. One that is there gets only units.
+        // A new file gets exact times this way. One that is there gets only units.
         let limiter = others.iter().fold(own, Builder::inherit_from).build()?;
         for other in &others {
             let copy = builder.clone().inherit_from(other).build()?;

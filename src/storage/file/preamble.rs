@@ -8,12 +8,12 @@ use crate::Error;
 use crate::key::KeyHasher;
 
 const MAGIC: [u8; 8] = *b"ratecell";
-const VERSION: u64 = 1;
+const NEWEST_VERSION: u64 = 2;
 const WORDS: usize = 48;
 const SETTINGS_AT: usize = 13;
 
 /// The builder's settings, which only the builder reads.
-pub(crate) type SettingsWords = [u64; 20];
+pub(crate) type SettingsWords = [u64; 21];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -23,6 +23,7 @@ pub(crate) enum Kind {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Preamble {
+    pub(crate) version: u64,
     pub(crate) kind: Kind,
     pub(crate) seed: u128,
     /// The Unix time of tick 0, in nanoseconds.
@@ -47,10 +48,11 @@ impl Preamble {
     pub(crate) const BYTES: usize = WORDS * 8;
 
     pub(crate) fn to_bytes(self) -> [u8; Self::BYTES] {
-        let Self { kind, seed, origin, boot_id, file_id, clock_kind, bearing, settings } = self;
+        let Self { version, kind, seed, origin, boot_id, file_id, clock_kind, bearing, settings } =
+            self;
         let head: [u64; SETTINGS_AT] = [
             u64::from_le_bytes(MAGIC),
-            VERSION,
+            version,
             kind as u64,
             seed as u64,
             (seed >> 64) as u64,
@@ -85,12 +87,12 @@ impl Preamble {
         bytes.resize(Self::BYTES, 0);
         let word = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
         let wide = |index: usize| u128::from(word(index)) | u128::from(word(index + 1)) << 64;
-        if word(1) > VERSION {
+        if word(1) > NEWEST_VERSION {
             let version = word(1);
             return Err(refusal(
                 path,
                 format_args!(
-                    "has format version {version}, and this release reads version {VERSION}; upgrade ratecell"
+                    "has format version {version}, and this release reads up to {NEWEST_VERSION}; upgrade ratecell"
                 ),
             ));
         }
@@ -101,8 +103,8 @@ impl Preamble {
             return Err(damage(path, "its header does not match its checksum"));
         }
         let kind = match (word(1), word(2)) {
-            (VERSION, 1) => Kind::Mapped,
-            (VERSION, 2) => Kind::Saved,
+            (1.., 1) => Kind::Mapped,
+            (1.., 2) => Kind::Saved,
             _ => return Err(damage(path, "it is of no known kind")),
         };
         if word(5) != probe(wide(3)) {
@@ -112,6 +114,7 @@ impl Preamble {
             ));
         }
         Ok(Self {
+            version: word(1),
             kind,
             seed: wide(3),
             origin: word(6) as i64,

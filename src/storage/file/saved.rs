@@ -79,6 +79,7 @@ fn a_slow_save_does_not_replace_one_that_began_after_it() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("saved");
     let at = |time| Preamble {
+        version: 1,
         kind: Kind::Saved,
         seed: 1,
         origin: 0,
@@ -86,7 +87,7 @@ fn a_slow_save_does_not_replace_one_that_began_after_it() {
         file_id: 0,
         clock_kind: 0,
         bearing: [0, time],
-        settings: [0; 20],
+        settings: [0; 21],
     };
     for (slow, quick, stays) in [(1, 2, b"quick"), (4, 3, b"slow!"), (0, 0, b"slow!")] {
         let overtaken = || write(&path, at(quick), || b"quick".into()).map(|()| b"slow!".into());

@@ -56,6 +56,10 @@ pub(super) fn lock_bytes(
     }
 }
 
+fn is_free(tested: libc::flock) -> bool {
+    i32::from(tested.l_type) == libc::F_UNLCK
+}
+
 /// The seat that is taken after so many others.
 pub(super) fn number_after(taken: u64) -> u64 {
     taken % (SEATS - 1) + 1
@@ -77,6 +81,12 @@ impl Seat {
             let path_of_lock = CString::new(path_of(&lock))?;
             Ok(Self { number, lock, path_of_lock, mapping, id })
         })
+    }
+
+    /// Whether no living process has a seat in `file`. In doubt, one has.
+    pub(crate) fn are_all_free(file: &File) -> bool {
+        // A length of 0 reaches every seat.
+        lock_bytes(file.as_raw_fd(), libc::F_OFD_GETLK, libc::F_WRLCK, (1, 0)).is_ok_and(is_free)
     }
 }
 
@@ -116,7 +126,6 @@ impl SharedMemory for Seat {
     fn has_died(&self, owner: u64) -> bool {
         let test =
             || lock_bytes(self.lock.as_raw_fd(), libc::F_OFD_GETLK, libc::F_WRLCK, (owner, 1));
-        let is_free = |lock: libc::flock| i32::from(lock.l_type) == libc::F_UNLCK;
         // The kernel does not report a description's own lock.
         owner != self.seat() && (owner >= SEATS || test().is_ok_and(is_free))
     }

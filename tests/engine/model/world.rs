@@ -54,9 +54,12 @@ impl World {
             if setup.adjustable {
                 builder = builder.adjustable();
             }
-            if setup.admits_untracked {
-                builder = builder.when_full(WhenFull::Allow);
-            }
+            // This model is exact, which floors are not. `floods.rs` has the model of those.
+            builder = builder.when_full(if setup.admits_untracked {
+                WhenFull::Allow
+            } else {
+                WhenFull::Deny
+            });
             if let (SECOND_LIMITER, Some(denials)) = (lane, setup.lockout_after) {
                 builder =
                     builder.lockout(Lockout::new(denials, quota.period(), quota.period() * 2));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, ValueHint};
-use ratecell::{Decision, Limiter};
+use ratecell::{Decision, Limiter, WhenFull};
 use serde_json::{Value, json};
 
 use super::key::Naming;
@@ -63,18 +63,26 @@ impl Inspect {
         if self.json {
             return print(format!("{json:#}\n"));
         }
-        print(String::from_iter(rows.iter().map(|(name, value)| format!("{name:<14}{value}\n"))))
+        print(String::from_iter(rows.iter().map(|(name, value)| format!("{name:<15}{value}\n"))))
     }
 }
 
 fn fullness(table: &Limiter) -> (Value, Rows) {
     let (keys, capacity, quota) =
         (table.keys_in_debt() as u64, table.capacity() as u64, table.quota());
+    let when_full = match table.when_full() {
+        WhenFull::Spill => "spill".to_owned(),
+        WhenFull::Allow => "allow".to_owned(),
+        WhenFull::Shared(quota) => quota.to_string(),
+        _ => "deny".to_owned(),
+    };
     let json = json!({
         "quota": quota.to_string(),
         "algorithm": table.algorithm().name(),
         "capacity": capacity,
         "keys_in_debt": keys,
+        "when_full": when_full,
+        "began_in_debt": table.began_in_debt(),
         "memory_bytes": table.memory_bytes(),
     });
     let rows = vec![
@@ -82,6 +90,8 @@ fn fullness(table: &Limiter) -> (Value, Rows) {
         ("Algorithm", table.algorithm().to_string()),
         ("Capacity", number(capacity)),
         ("Keys in debt", format!("{} ({})", number(keys), percent(keys, capacity))),
+        ("When full", when_full),
+        ("Began in debt", number(table.began_in_debt())),
         ("Memory", bytes(table.memory_bytes())),
     ];
     (json, rows)

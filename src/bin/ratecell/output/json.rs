@@ -124,6 +124,7 @@ fn of_policy(counts: &PolicyCounts) -> Value {
         "banned": counts.banned,
         "blocked": counts.blocked,
         "table_full": counts.table_full,
+        "began_in_debt": counts.began_in_debt,
         "shadow_denied": counts.shadow_denied,
         "limits": Vec::from_iter(counts.limits.iter().map(limit)),
     })

@@ -132,6 +132,7 @@ pub fn remarks(run: &Run) -> Vec<String> {
             (policy.shadow_denied, "passed that a limit in shadow would deny"),
             (policy.banned, "came from a banned client"),
             (policy.blocked, "came from the deny list, or were blocked"),
+            (policy.began_in_debt, "began in debt at a full table; raise the policy's capacity"),
             (policy.table_full, "found a table full; raise the policy's capacity"),
         ],
     };

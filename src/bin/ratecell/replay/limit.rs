@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use anyhow::{Context, Result, ensure};
 use hashbrown::HashSet;
-use ratecell::{Algorithm, Decision, Outcome, Settings};
+use ratecell::{Algorithm, Decision, Outcome, Settings, WhenFull};
 
 use super::debts::DebtSpells;
 use super::denials::DenialCounter;
@@ -161,7 +161,10 @@ impl Replayer<'_> {
         progress: Option<&Progress>,
         mut step: impl FnMut(usize, &Request, Decision) -> ControlFlow<Stop>,
     ) -> Result<Option<Stop>> {
-        let build = |clock| limit.builder(capacity).seed(SEED).clock(clock).build();
+        // Only a refusal shows that the table is too small for exact answers.
+        let build = |clock| {
+            limit.builder(capacity).when_full(WhenFull::Deny).seed(SEED).clock(clock).build()
+        };
         self.drive(group, progress, build, |limiter, index, request| {
             let decision = limiter.check_n(request.client, self.traffic.cost(request));
             match decision.outcome() {

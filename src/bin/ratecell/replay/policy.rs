@@ -28,6 +28,8 @@ pub struct PolicyCounts {
     pub banned: u64,
     pub blocked: u64,
     pub table_full: u64,
+    /// Requests of new clients that a full table let in with part of their burst used.
+    pub began_in_debt: u64,
     /// Allowed requests that a limit in shadow would have denied.
     pub shadow_denied: u64,
     /// Requests that the allow and deny lists could not be applied to.
@@ -124,6 +126,7 @@ impl Replayer<'_> {
 impl PolicyCounts {
     fn record(&mut self, verdict: &Verdict) {
         self.without_address += u64::from(verdict.lacks_address());
+        self.began_in_debt += u64::from(verdict.limits().any(|it| it.decision().began_in_debt()));
         match verdict.status() {
             Status::Allowed => self.shadow_denied += u64::from(verdict.shadow_denied()),
             Status::Exempt => self.exempt += 1,
