@@ -6,6 +6,7 @@ mod common;
 mod algorithms;
 mod calls;
 mod clocks;
+mod floods;
 mod limits;
 mod memory;
 mod plot;
@@ -60,6 +61,8 @@ enum Table {
     Tails(Options),
     /// Resident memory (Linux only)
     Memory(Options),
+    /// The share of new keys that a full table admits
+    Floods(Options),
     /// Check time by number of keys, and the time to build a limiter
     Sizes(Options),
     /// One cell of the memory table, in a process of its own.
@@ -114,6 +117,7 @@ fn main() {
         Table::Scaling { options, svg } => scaling::print(&options, svg.as_deref()),
         Table::Tails(options) => tails::print(&options),
         Table::Memory(options) => memory::print(&options),
+        Table::Floods(options) => floods::print(&options),
         Table::Sizes(options) => sizes::print(&options),
         Table::MemoryCell { library, row } => memory::print_cell(library, row),
     };

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
-use ratecell::{Outcome, Quota};
+use ratecell::Quota;
 
 use crate::common::contenders::{Library, Size, ratecell};
 use crate::common::keys::{BenchKey, Popularity, Traffic};
@@ -33,7 +33,7 @@ const SCENARIOS: [(&str, Scenario); 6] = [
     }),
     ("1,000,000 keys while peers clean up", during_clean_up),
     ("Four threads a core, new and known keys", oversubscribed),
-    ("New keys at a full table (`TableFull`)", table_full),
+    ("New keys at a full table, each displacing another", table_full),
 ];
 
 pub fn print(options: &Options) -> Result {
@@ -147,17 +147,18 @@ fn oversubscribed(library: Library) -> Option<Times> {
     Some(per_thread.iter().fold(no_times(), |all, times| all + times))
 }
 
-/// No peer has this path: they grow or evict.
+/// No peer has this path: they grow, or forget a key with its debt.
 fn table_full(library: Library) -> Option<Times> {
     const CAPACITY: usize = 65_536;
     // So many that no slot stays free.
     const FILL: u64 = 20 * CAPACITY as u64;
     (library == Library::Ratecell).then(|| {
-        let limiter = ratecell(slow_quota(), Size::Bounded(CAPACITY));
+        // The burst has room for the floors of the whole run.
+        let limiter = ratecell(Quota::per_day(1_000), Size::Bounded(CAPACITY));
         for index in 0..FILL {
             let _ = limiter.check(u64::nth(index));
         }
         let keys: Vec<u64> = (FILL..).take(KEYS).map(u64::nth).collect();
-        time_on_one_thread(&keys, |key| limiter.check(key).outcome() == Outcome::TableFull)
+        time_on_one_thread(&keys, |key| limiter.check(key).began_in_debt())
     })
 }

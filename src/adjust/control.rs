@@ -1,7 +1,7 @@
 //! What an operator does to a running limiter: reset a key, or change the quota.
 
-use crate::engine::algorithm::{Meter, Rule, with_meter};
-use crate::engine::{Host, Snapshot, unspent};
+use crate::engine::Host;
+use crate::engine::algorithm::Rule;
 use crate::{Error, GlobalLimiter, Key, Limiter, Quota};
 
 /// Resets keys and changes the quota of the limiter that it came from.
@@ -66,29 +66,16 @@ impl Control {
     pub fn reset(&self, key: impl Key) {
         let Self(limiter) = self;
         let (engine, tag) = (limiter.engine(), limiter.hasher.hash(&key));
-        let forgive = |snapshot: Snapshot<'_>, rule: &Rule| {
-            limiter.table().forgive_all(snapshot.slot);
-            let next = with_meter!(rule, |meter| meter.reset(snapshot.state));
-            match next == snapshot.state.word {
-                _ if snapshot.seen.is_pending() => {
-                    with_meter!(rule, |it| snapshot.commit(it, next, || ()))
-                }
-                // A log is cleared in place. A second pass would also clear the charges that the
-                // first made room for, and a flood could keep that going.
-                true if matches!(rule, Rule::Log(_)) => Some(()),
-                true => snapshot.confirm(()),
-                false => engine.lower(snapshot, rule, next),
-            }
-        };
         limiter.shared.amend(Some(tag), || {
+            let has_slot =
+                engine.update_if_present(tag, |it, rule| engine.reset(it, rule)).is_some();
             // Others share a floor, so a key that would start from one needs a slot to owe less.
-            if engine.update_if_present(tag, forgive).is_none()
-                && engine.peek_quota(tag, 0).used() > 0
+            if !has_slot
+                && let before = engine.peek_quota(tag, 0)
+                && before.used() > 0
             {
-                let _ = engine.update(tag, 0, None, |snapshot, rule| {
-                    forgive(snapshot, rule)
-                        .map(|()| with_meter!(rule, |it| unspent(it, snapshot.state, 0)))
-                });
+                let _ =
+                    engine.update(tag, 0, None, |it, rule| engine.reset(it, rule).map(|()| before));
             }
             engine.lockouts().inspect(|lockouts| lockouts.lift(tag));
         });

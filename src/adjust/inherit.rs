@@ -2,7 +2,7 @@
 
 use crate::engine::algorithm::{Rule, State, with_meter};
 use crate::engine::{Snapshot, Timing, unspent};
-use crate::{Decision, Key, Limiter, Outcome};
+use crate::{Decision, Key, Limiter};
 
 impl Limiter {
     /// Counts what `key` has used in `from` against its budget here, up to the burst. Call it when a
@@ -111,22 +111,14 @@ impl Limiter {
         if !self.can_inherit_from(old) || owed() == 0 {
             return;
         }
-        loop {
-            // Read between the cell's load and its swap, the debt has every charge in the cell.
-            let raised = engine.update(tag, 0, None, |mut snapshot, rule| {
-                if snapshot.seen.is_pending() {
-                    snapshot.state.word = self.in_period_of(old, old_tag, rule, snapshot.state);
-                }
-                self.raise_use(snapshot, rule, owed())
-            });
-            // Without floors, a key that finds no slot is forgotten.
-            if raised.outcome() != Outcome::TableFull
-                || !engine.has_floors()
-                || engine.cover_key(tag, |rule, debt, now| rule.top_up_debt(debt, owed(), now))
-            {
-                return;
+        // Read between the cell's load and its swap, the debt has every charge in the cell.
+        // A key that finds no slot is forgotten.
+        let _ = engine.update(tag, 0, None, |mut snapshot, rule| {
+            if snapshot.seen.is_pending() {
+                snapshot.state.word = self.in_period_of(old, old_tag, rule, snapshot.state);
             }
-        }
+            self.raise_use(snapshot, rule, owed())
+        });
     }
 
     /// A new key's word, moved to the calendar period that the key has in `old`, where only its word
@@ -152,6 +144,9 @@ impl Limiter {
         with_meter!(rule, |meter| match debt
             .saturating_sub(unspent(meter, snapshot.state, 0).used())
         {
+            // Its floor covers the units, but may be paid off before the key's own period ends.
+            0 if snapshot.seen.is_pending() && debt > 0 =>
+                snapshot.admit(meter, 0, snapshot.state.word),
             0 => snapshot.peek(meter, 0),
             missing => snapshot.charge(meter, missing),
         })

@@ -8,12 +8,13 @@
 //! 1. `try_known_key` makes one attempt on a key in its home line. It is inlined into the caller.
 //! 2. `find_and_check` searches all of the key's slots, gives a new key one, and makes one attempt.
 //! 3. `check_from_scratch` repeats attempts until one counts. Only this stage knows of lockouts,
-//!    changed quotas, floors and veils.
+//!    changed quotas and veils, and starts a key from its floor.
 
 use core::hint::spin_loop;
 use core::mem::take;
 
 use super::algorithm::{Bucket, Meter, Rule, State, with_meter};
+use super::displace::Need;
 use super::table::{Cell, Epoch, Found, Lookup, Ring, Slot};
 use super::{Engine, Host, Snapshot, Timing};
 use crate::platform::hint::unlikely;
@@ -145,7 +146,7 @@ impl<'a, H: Host> Engine<'a, H> {
             }
             Some(Lookup::Full(wait)) => {
                 if !table.reclaim_window(tag, self)
-                    && let Some(why) = self.make_room(tag, wait)
+                    && let Some(why) = self.make_room(tag, Need::Request, wait)
                     && let Some(decision) = self.fall_back(why, cost, true)
                 {
                     return decision;
@@ -221,7 +222,8 @@ impl<'a, H: Host> Engine<'a, H> {
     }
 
     /// Gives the key a slot if it has none, and repeats `attempt` on it until one counts. If there
-    /// is no slot for it, the table's fallback answers for `cost`.
+    /// is no slot for it, the table's fallback answers for `cost`. A cost of zero asks for a slot
+    /// [to record something](Need::Record).
     #[inline(always)]
     pub(crate) fn update(
         self,
@@ -231,6 +233,7 @@ impl<'a, H: Host> Engine<'a, H> {
         mut attempt: impl FnMut(Snapshot<'_>, &Rule) -> Option<Decision>,
     ) -> Decision {
         let (table, mut is_first, mut may_reclaim) = (&self.0.region().table, true, true);
+        let need = if cost == 0 { Need::Record } else { Need::Request };
         loop {
             let place = match table.find_or_claim(tag, self) {
                 Some(Lookup::Live(found)) => Ok((found, self.time(early, is_first))),
@@ -249,7 +252,7 @@ impl<'a, H: Host> Engine<'a, H> {
                 {
                     continue;
                 }
-                Some(Lookup::Full(wait)) => match self.make_room(tag, wait) {
+                Some(Lookup::Full(wait)) => match self.make_room(tag, need, wait) {
                     Some(why) => Err(why),
                     None => continue,
                 },

@@ -21,6 +21,16 @@ use super::veil::{LONGEST_WINDOW, REACH};
 use super::{Engine, Host};
 use crate::time::Ticks;
 
+/// Why a key asks for a slot.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// For a request, which can be refused.
+    Request,
+    /// To record what must not be lost: a forced charge, a pause, a reset or another table's debt. The
+    /// floor may then pass half a burst, and the line's new keys wait until it has fallen again.
+    Record,
+}
+
 /// A key that could give up its slot.
 struct Tenant<'a> {
     found: Found<'a>,
@@ -38,14 +48,14 @@ impl Tenant<'_> {
         (self.debt != Debt::NONE, Reverse(floor.debt(self.class)), self.debt)
     }
 
-    /// How long until it may be displaced, if its floor may rise to `half`.
+    /// How long until it may be displaced, if its floor may rise to `most`.
     #[inline(always)]
-    fn wait(&self, floor: &Floor<'_>, half: u64) -> Ticks {
+    fn wait(&self, floor: &Floor<'_>, most: u64) -> Ticks {
         let until_light = match self.debt {
             Debt::NONE => 0,
             debt => floor.rule(self.class).wait_until_owing(
                 floor.debt(self.class).covering(debt),
-                half,
+                most,
                 floor.now,
             ),
         };
@@ -57,9 +67,9 @@ impl<'a, H: Host> Engine<'a, H> {
     /// For a key whose slots are all taken for `until_free`. Tries once to make it pending in one of
     /// them, and says how long it has to wait if there is no room.
     #[inline(never)]
-    pub(super) fn displace(self, tag: u64, until_free: Ticks) -> Option<Ticks> {
+    pub(super) fn displace(self, tag: u64, need: Need, until_free: Ticks) -> Option<Ticks> {
         let (slots, floor) = (self.0.region().table.read_home(tag), self.floor_of(tag)?);
-        let tenant = match self.choose_tenant(tag, (&slots, &floor), until_free)? {
+        let tenant = match self.choose_tenant((tag, need), (&slots, &floor), until_free)? {
             Ok(tenant) => tenant,
             Err(wait) => return Some(wait),
         };
@@ -67,8 +77,9 @@ impl<'a, H: Host> Engine<'a, H> {
         floor.raise(tenant.class, tenant.debt)?;
         region.header.overflow.note_displaced(tenant.free_at);
         // The key may come back to this slot, and its receipts must not lower the floor that it
-        // starts from. It holds no permit, and a void would only undo the return of its last.
-        let voids_receipts = !matches!(floor.rule(Class::Own), Rule::InFlight(_));
+        // starts from. With requests in flight it holds none, and a void could undo the return of its
+        // last permit.
+        let voids_receipts = !floor.rule(Class::Own).has_permits();
         region.table.displace(
             (tenant.found, tenant.free_at),
             tag,
@@ -86,14 +97,14 @@ impl<'a, H: Host> Engine<'a, H> {
         until_free: Ticks,
     ) -> Option<Result<Debt, Ticks>> {
         let (slots, floor) = (self.0.region().table.read_home(tag), self.floor_of(tag)?);
-        let tenant = self.choose_tenant(tag, (&slots, &floor), until_free)?;
+        let tenant = self.choose_tenant((tag, Need::Request), (&slots, &floor), until_free)?;
         Some(tenant.map(|it| if it.class == self.class() { it.debt } else { Debt::NONE }))
     }
 
     /// Step 1, for a floor that was read after the slots. `None` if another thread got in the way.
     fn choose_tenant(
         self,
-        tag: u64,
+        (tag, need): (u64, Need),
         (slots, floor): (&[Found<'a>], &Floor<'_>),
         until_free: Ticks,
     ) -> Option<Result<Tenant<'a>, Ticks>> {
@@ -102,12 +113,10 @@ impl<'a, H: Host> Engine<'a, H> {
             floor.rule(class).windows_of_floors().is_none_or(|(it, _)| it.width <= LONGEST_WINDOW)
         };
         if has_short_windows(Class::Own) && has_short_windows(Class::Plans) {
-            // A cell does not say which plan its key is on, so the plan with the least half counts.
-            let of_own = floor.rule(Class::Own).half_burst();
-            let of_plans = self.0.region().header.overflow.half_burst_of_plans().unwrap_or(of_own);
-            for tenant in slots.iter().filter_map(|&found| self.weigh(found, floor)) {
-                let half = if tenant.class == Class::Own { of_own } else { of_plans };
-                let wait = tenant.wait(floor, half);
+            let most = self.most_on_floor(need, floor);
+            for &found in slots {
+                let Some(tenant) = self.weigh(found, floor)? else { continue };
+                let wait = tenant.wait(floor, most[tenant.class as usize]);
                 until_room = until_room.min(wait);
                 if wait == 0
                     && lightest.as_ref().is_none_or(|it| tenant.rank(floor) < it.rank(floor))
@@ -116,21 +125,44 @@ impl<'a, H: Host> Engine<'a, H> {
                 }
             }
         }
-        match (lightest, until_room.max(self.wait_for_floor(floor))) {
+        let until_light = if need == Need::Request { self.wait_for_floor(floor) } else { 0 };
+        match (lightest, until_room.max(until_light)) {
             (Some(tenant), 0) => Some(Ok(tenant)),
             // A racing thread may have given the last room to this very key.
             (_, wait) => (!self.0.region().table.has(tag)).then_some(Err(wait)),
         }
     }
 
-    /// `None` if the slot cannot be taken before it is free.
+    /// By class, how high the floor may rise, as `Rule::half_burst` measures it.
+    fn most_on_floor(self, need: Need, floor: &Floor<'_>) -> [u64; 2] {
+        let rule = floor.rule(Class::Own);
+        if need == Need::Record && !rule.has_permits() {
+            return [u64::MAX; 2];
+        }
+        // A cell does not say which plan its key is on, so the plan with the least half counts.
+        let (own, plans) =
+            (rule.half_burst(), self.0.region().header.overflow.half_burst_of_plans());
+        [own, plans.unwrap_or(own)]
+    }
+
+    /// `None` if the cell has moved on, and `Some(None)` if the slot cannot be taken before it is free.
     #[inline(always)]
-    fn weigh(self, found: Found<'a>, floor: &Floor<'_>) -> Option<Tenant<'a>> {
+    fn weigh(self, found: Found<'a>, floor: &Floor<'_>) -> Option<Option<Tenant<'a>>> {
         let (Found { slot, cell, seen }, table) = (found, &self.0.region().table);
         let mark = table.mark(slot);
+        // A reset may still be clearing a log's ring, and would clear the next key's entries too.
+        if seen.is_changing_hands()
+            || mark > floor.now && matches!(floor.rule(Class::Own), Rule::Log(_))
+        {
+            return Some(None);
+        }
         if !seen.is_live() {
-            let vacant = Tenant { found, class: Class::Own, debt: Debt::NONE, free_at: mark };
-            return (!seen.is_changing_hands()).then_some(vacant);
+            return Some(Some(Tenant {
+                found,
+                class: Class::Own,
+                debt: Debt::NONE,
+                free_at: mark,
+            }));
         }
         let plain = self.plain(seen, slot)?;
         let (class, ring) = (Class::of(plain.epoch()), table.ring(slot));
@@ -142,7 +174,6 @@ impl<'a, H: Host> Engine<'a, H> {
             let old = self.rule_of_cell(cell, seen, plain.epoch())?;
             (idle_at, state.word) = (old.idle_at(state.word, ring), rule.carry_over(&old, state).0);
         }
-        let debt = rule.debt(state)?;
-        Some(Tenant { found, class, debt, free_at: mark.max(idle_at) })
+        Some(rule.debt(state).map(|debt| Tenant { found, class, debt, free_at: mark.max(idle_at) }))
     }
 }

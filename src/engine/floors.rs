@@ -297,28 +297,6 @@ impl<'a, H: Host> Engine<'a, H> {
         }
     }
 
-    /// Raises a line's floor to the debt that `debt_by` works out from it, however heavy that is.
-    pub(super) fn cover(self, home: usize, class: Class, debt_by: impl Fn(&Floor<'_>) -> Debt) {
-        while self.has_floors()
-            && self.read_floor(home).and_then(|it| it.raise(class, debt_by(&it))).is_none()
-        {
-        }
-    }
-
-    /// As `cover`, for one key that has found no slot. `debt_by` gets the key's rule, what it is taken
-    /// to owe, and the time. Returns false if the key has a slot by now, and may have started from the
-    /// floor as it was.
-    pub(crate) fn cover_key(self, tag: u64, debt_by: impl Fn(&Rule, Debt, Ticks) -> Debt) -> bool {
-        let (table, class) = (&self.0.region().table, self.class());
-        self.cover(table.geometry.home(tag), class, |floor| {
-            let spilled = self.spilled_debt(tag, floor).unwrap_or(Debt::NONE);
-            debt_by(self.rule_beside(floor), floor.debt(class).covering(spilled), floor.now)
-        });
-        // With the fence in `Table::settle`: either that thread reads this floor, or this sees its slot.
-        fence(Ordering::SeqCst);
-        !table.has(tag)
-    }
-
     /// What the key owes in a table that was filled from a file of version 1: see `Region::spilled`.
     pub(super) fn spilled_debt(self, tag: u64, floor: &Floor<'_>) -> Option<Debt> {
         let region = self.0.region();

@@ -1,6 +1,7 @@
 //! The answer for a key that has no slot: what it starts with, and what it meets if there is no room.
 
 use super::algorithm::{Bucket, Debt, Meter, Rule, State, with_meter};
+use super::displace::Need;
 use super::floors::{Class, Floor};
 use super::table::{Cell, Epoch, Found, Ring, Slot};
 use super::{Engine, Host, Snapshot, Timing, unspent};
@@ -81,8 +82,8 @@ impl<'a, H: Host> Engine<'a, H> {
         }
     }
 
-    /// How long until this handle's new keys would start with no more than half a burst. Displacing
-    /// never makes that a wait, but a lower quota or a new plan can.
+    /// How long until this handle's new keys would start with no more than half a burst. Requests
+    /// never make that a wait. A lower quota, a new plan or a [record](Need::Record) can.
     pub(super) fn wait_for_floor(self, floor: &Floor<'_>) -> Ticks {
         let rule = self.rule_beside(floor);
         rule.wait_until_owing(floor.debt(self.class()), rule.half_burst(), floor.now)
@@ -140,8 +141,9 @@ impl<'a, H: Host> Engine<'a, H> {
     /// For a key whose slots are all taken for `until_free`. `None` if the check should look again,
     /// as when the key has been given a slot.
     #[inline(always)]
-    pub(crate) fn make_room(self, tag: u64, until_free: Ticks) -> Option<NoSlot> {
-        let wait = if self.has_floors() { self.displace(tag, until_free)? } else { until_free };
+    pub(crate) fn make_room(self, tag: u64, need: Need, until_free: Ticks) -> Option<NoSlot> {
+        let wait =
+            if self.has_floors() { self.displace(tag, need, until_free)? } else { until_free };
         Some(NoSlot::Full(wait))
     }
 

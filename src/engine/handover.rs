@@ -63,8 +63,9 @@ impl<H: Host> Engine<'_, H> {
             Holder::Floor(home, class) => {
                 let [home, old, new] = [home, old_floors, region.floors.len()].map(|it| it as u64);
                 for home in home * new / old..((home + 1) * new).div_ceil(old) {
-                    self.cover(home as usize, class, |it| {
-                        debt_by(it.rule(class), it.debt(class), it.now)
+                    until_some(|| {
+                        let floor = self.read_floor(home as usize)?;
+                        floor.raise(class, debt_by(floor.rule(class), floor.debt(class), floor.now))
                     });
                 }
             }

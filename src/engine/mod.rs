@@ -23,6 +23,8 @@ pub(crate) mod table;
 mod veil;
 
 pub(crate) use batch::CHUNK;
+#[cfg(feature = "file")]
+pub(crate) use displace::Need;
 pub(crate) use doubts::Doubt;
 pub(crate) use full::Fallback;
 pub(crate) use lockout::Lockouts;
@@ -30,6 +32,7 @@ pub(crate) use lockout::Lockouts;
 pub(crate) use lockout::lengthened;
 pub(crate) use region::{Layout, Region};
 pub(crate) use snapshot::{Snapshot, Timing, denial, unspent};
+pub(crate) use veil::unveiled_in_a_bucket;
 #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
 pub(crate) use {floors::Class, handover::Holder};
 

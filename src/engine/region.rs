@@ -68,7 +68,7 @@ pub(crate) struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
-    /// Rises with any change to where a word lies or what it means: mapped files hold regions.
+    /// Of the header. A file's own version says which arrays follow, and what their cells can be.
     pub(crate) const VERSION: u64 = 1;
 
     /// Needs `layout.words()` words.

@@ -2,7 +2,7 @@
 //!
 //! Each method returns `None` when the attempt does not count, and the caller reads again.
 
-use super::algorithm::{Charged, Meter, Rule, State};
+use super::algorithm::{Charged, Meter, Rule, State, with_meter};
 use super::table::{AtomicCell, Cell, Epoch, Found, Ring, Slot};
 use super::veil::Veil;
 use super::{Engine, Host};
@@ -154,6 +154,24 @@ impl<'a> Snapshot<'a> {
 }
 
 impl<H: Host> Engine<'_, H> {
+    /// Gives a live or pending key its whole budget.
+    pub(crate) fn reset(self, snapshot: Snapshot<'_>, rule: &Rule) -> Option<()> {
+        let (Snapshot { slot, cell, seen, state, .. }, table) = (snapshot, &self.0.region().table);
+        table.forgive_all(slot);
+        if let Rule::Log(log) = rule {
+            // The ring is cleared in place, so the slot must keep its key until that can do no harm.
+            // The swap shows the mark to whoever would displace the key. There is only one pass: a
+            // second would also clear the charges that the first made room for.
+            table.raise_mark(slot, log.reset_reaches(state.word));
+            return cell.replace(seen, snapshot.cell_for(state.word)).then(|| _ = log.reset(state));
+        }
+        match with_meter!(rule, |meter| meter.reset(state)) {
+            next if seen.is_pending() => cell.replace(seen, snapshot.cell_for(next)).then_some(()),
+            next if next == state.word => snapshot.confirm(()),
+            next => self.lower(snapshot, rule, next),
+        }
+    }
+
     /// Replaces a live word with a lower one. `table/claim.rs` says why that takes a mark.
     pub(crate) fn lower(self, snapshot: Snapshot<'_>, rule: &Rule, next: u64) -> Option<()> {
         let Snapshot { slot, cell, seen, state, .. } = snapshot;

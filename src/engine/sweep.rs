@@ -53,8 +53,11 @@ impl<H: Host> Engine<'_, H> {
         if !receipts_hold {
             table.void_receipts(slot);
         }
-        table.raise_mark(slot, old.1.idle_at(word, state.ring));
-        // No key before this one had a word of the new epoch, so there is nothing to veil.
+        // A log's word stays as it is, and a mark would keep its key from being displaced.
+        if !matches!(old.1, Rule::Log(_)) {
+            table.raise_mark(slot, old.1.idle_at(word, state.ring));
+        }
+        // The slot's earlier keys had no word of this quota, so there is nothing to veil.
         let (epoch, timing, veil) = (new.0, Timing::After, None);
         let snapshot = Snapshot { slot, cell, seen, epoch, state, timing, veil };
         with_meter!(old.1, |meter| snapshot.commit(meter, next, || ()))

@@ -13,7 +13,7 @@
 //!
 //! Only words up to a *bound* need a veil: the word of an unspent key at the time by which every
 //! displaced key would have been idle. A key that rises past it is plain again. The bound also supplies
-//! the word's top three bits, for which a veiled cell has no room. That works within two years of it.
+//! the word's top three bits, for which a veiled cell has no room. That works within 15 months of it.
 //! A veiled key that is untouched for longer, and then meets another flood, can seem to be in debt.
 
 use super::algorithm::{Rule, State};
@@ -45,6 +45,13 @@ impl Veil {
         let is_needed = (self.lowest..=self.highest).contains(&plain.word());
         if is_needed { plain.veiled(self.tag) } else { plain }
     }
+}
+
+/// A bucket's veiled cell in its plain form, for figures that decide nothing. A bucket's words are
+/// times, so the bound can be guessed from `now`. This reads no memory, and is dropped with the figures.
+#[inline(always)]
+pub(crate) fn unveiled_in_a_bucket(seen: Cell, tag: u64, now: Ticks) -> Cell {
+    seen.unveiled(tag, now + REACH + SLACK)
 }
 
 impl<H: Host> Engine<'_, H> {

@@ -4,7 +4,8 @@ use super::shape::Shape;
 use crate::engine::Fallback;
 use crate::{Error, Quota};
 
-/// What a new key meets when none of its slots is free. Up to the capacity, that does not happen.
+/// What a new key meets when none of its slots is free. Within the capacity, that befalls fewer
+/// than one in 10^8.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenFull {

@@ -19,6 +19,7 @@ use crate::clock::Timeline;
 use crate::decision::ranking::{Worst, combined};
 use crate::engine::algorithm::{Meter, Rule, with_meter};
 use crate::engine::table::Cell;
+use crate::engine::unveiled_in_a_bucket;
 use crate::platform::hint::unlikely;
 use crate::time::MAX_WORD;
 use crate::{Decision, Limiter, Outcome};
@@ -131,6 +132,7 @@ fn deny<const N: usize, const PLAIN: bool>(keys: &[Known<'_, PLAIN>; N]) -> Deci
 struct Known<'a, const PLAIN: bool> {
     limiter: &'a Limiter,
     index: usize,
+    tag: u64,
     cost: u64,
     step: Step<'a>,
 }
@@ -155,7 +157,8 @@ impl<'a, const PLAIN: bool> Known<'a, PLAIN> {
             false => limiter.engine().find_under_cached_rule(tag)?,
         };
         // `store` makes the true note, if the step can come to be undone.
-        let key = Self { limiter, index: *index, cost, step: Step::at(found, Noted::Voids(0)) };
+        let key =
+            Self { limiter, index: *index, tag, cost, step: Step::at(found, Noted::Voids(0)) };
         with_own_meter!(key, |meter| meter.can_hold(cost)).then_some(key)
     }
 
@@ -186,8 +189,13 @@ impl<'a, const PLAIN: bool> Known<'a, PLAIN> {
     /// What this limit says of a request that is denied. A cell without a word is a new key's.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn uncharged(&self) -> Decision {
-        let state = self.step.snapshot(self.limiter).state;
-        let lacks = state.word <= MAX_WORD && self.next_cell().is_none();
+        let mut state = self.step.snapshot(self.limiter).state;
+        if PLAIN && self.step.found.seen.is_veiled() {
+            let plain = unveiled_in_a_bucket(self.step.found.seen, self.tag, state.now);
+            state.word = plain.unchecked_word_in(self.limiter.cached.epoch);
+        }
+        let lacks = state.word <= MAX_WORD
+            && with_own_meter!(self, |meter| meter.charge(state, self.cost).is_none());
         let outcome = if lacks { Outcome::Limited } else { Outcome::Allowed };
         Decision::new(
             outcome,

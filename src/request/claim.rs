@@ -8,7 +8,7 @@ use crate::engine::table::{Cell, Notes, Slot};
 use crate::engine::{Host, Snapshot};
 use crate::setup::Capability;
 use crate::time::Ticks;
-use crate::{Decision, Key, Limiter, Outcome};
+use crate::{Decision, Key, Limiter};
 
 /// A cost, asked of one key's budget in one limiter.
 ///
@@ -185,28 +185,18 @@ impl<L: Handle> Claim<L> {
         Some(Judged { decision, charge: Some(Charge::of(limiter, snapshot, next, noted)) })
     }
 
-    /// Charges the cost whatever the key can pay. Also says whether it was charged, to the key's slot
-    /// or to its floor.
+    /// Charges the cost whatever the key can pay. Also says whether it was charged to the key's slot.
     pub(super) fn force(&self) -> (Decision, bool) {
         let (engine, tag, cost) = (self.limiter().engine(), self.tag, self.cost);
         if cost == 0 {
             return (engine.peek_quota(tag, 0), false);
         }
-        // At a cost of zero, no floor is too high to start from.
-        let asked = if engine.has_floors() { 0 } else { cost };
-        loop {
-            let mut is_charged = false;
-            let decision = engine.update(tag, asked, None, |snapshot, rule| {
-                with_meter!(rule, |meter| snapshot.overdraw(meter, cost))
-                    .inspect(|_| is_charged = true)
-            });
-            if !engine.has_floors() || decision.outcome() != Outcome::TableFull {
-                return (decision, is_charged);
-            }
-            if engine.cover_key(tag, |rule, owed, now| rule.add_to_debt(owed, cost, now)) {
-                return (engine.peek_quota(tag, 0).with_outcome(Outcome::Untracked), true);
-            }
-        }
+        // Only a shared quota needs the cost, and at zero the key displaces whoever it must.
+        let (asked, mut is_charged) = (if engine.has_floors() { 0 } else { cost }, false);
+        let decision = engine.update(tag, asked, None, |snapshot, rule| {
+            with_meter!(rule, |meter| snapshot.overdraw(meter, cost)).inspect(|_| is_charged = true)
+        });
+        (decision, is_charged)
     }
 
     /// Makes `change` to the budget, so that it also applies to those who wait for it.

@@ -47,8 +47,8 @@ impl Ledger {
     /// Charges for work already done, even past an empty budget. The key is then denied until the
     /// debt is paid; a window's debt ends with the window.
     ///
-    /// The outcome is `Allowed` unless the key is new and there is no room for it. By default the
-    /// charge then goes to its [floor](crate::WhenFull::Spill), as `Untracked`.
+    /// The outcome is `Allowed` unless the key is new and gets no slot. Under the default
+    /// [`WhenFull`](crate::WhenFull), it displaces another key even where a check could not.
     pub fn force(&self, key: impl Key, cost: u64) -> Decision {
         let claim = Claim::new(&self.0, &key, cost);
         claim.amend(|| claim.force().0)

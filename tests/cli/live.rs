@@ -93,6 +93,17 @@ fn another_quota_changes_the_table_and_other_settings_need_replace() {
 }
 
 #[test]
+fn replacing_gives_floors_to_a_table_that_denies() {
+    let scratch = Scratch::new();
+    let old =
+        ratecell::Limiter::builder("2/day".parse().unwrap(), 8).when_full(ratecell::WhenFull::Deny);
+    assert!(old.mapped(scratch.path("t")).build().unwrap().check("ann").is_allowed());
+    assert_eq!(scratch.json("table t")["when_full"], "deny");
+    assert_eq!(scratch.json("take t ann --replace")["remaining"], 0);
+    assert_eq!(scratch.json("table t")["when_full"], "spill");
+}
+
+#[test]
 fn table_counts_the_keys_that_began_in_debt() {
     let scratch = Scratch::new();
     scratch.run("take t ann -q 100/day --capacity 8").success();

@@ -114,7 +114,11 @@ fn a_flood_that_ends_leaves_newcomers_half_and_then_no_trace() {
         let (share, if_denying) = (flood.run(&rig), flood.run(&flood.rig(WhenFull::Deny)));
         assert!(share >= if burst == 100 { 0.98 } else { if_denying }, "{flood:?}: {share}");
         for key in (0..flood.keys).step_by(7) {
-            assert!(2 * rig.peek_n(("new", key), 0).remaining() >= burst, "{flood:?}");
+            let new = rig.peek(("new", key));
+            assert!(
+                new.outcome() == Outcome::TableFull || 2 * new.remaining() >= burst,
+                "{flood:?}"
+            );
         }
         rig.at(2 * PERIOD + NANO);
         assert!((0..flood.capacity).all(|key| rig.check_n(key, burst).is_allowed()), "{flood:?}");

@@ -175,12 +175,18 @@ fn a_receipt_whose_key_was_displaced_gives_nothing_back_and_can_be_settled_upwar
 }
 
 #[test]
-fn a_forced_charge_that_finds_no_room_goes_to_the_floor() {
-    for kind in Kind::refundable() {
+fn a_forced_charge_a_reset_and_a_pause_find_room_where_a_check_does_not() {
+    for kind in Kind::all() {
         let rig = saturated(kind, "10/min");
-        let left = rig.peek_n("a", 0).remaining();
-        assert_eq!(rig.ledger().unwrap().force("a", 3).outcome(), Outcome::Untracked);
-        assert_eq!(rig.peek_n("a", 0).remaining(), left - 3, "{kind:?}");
+        rig.control().unwrap().reset("a");
+        assert_eq!(passes(&rig, "a"), 10, "{kind:?}");
+        if let Ok(ledger) = rig.ledger() {
+            assert_eq!(ledger.force("b", 1_000).outcome(), Outcome::Allowed);
+            assert!(rig.peek("b").overdraft() > 990, "{kind:?}");
+        }
+        assert!(rig.pauser().ok().is_none_or(|it| it.pause("c", DAY)), "{kind:?}");
+        // None of that has gone to a floor.
+        assert!((0..100).all(|key| rig.at(secs(120)).peek(key).remaining() == 10), "{kind:?}");
     }
 }
 
@@ -299,6 +305,28 @@ fn a_displaced_key_keeps_its_billing_day() {
     let back = tenth.check("a");
     assert!(back.began_in_debt() && back.remaining() <= 96);
     assert_eq!(back.reset_after(), 9 * DAY);
+}
+
+#[cfg(feature = "calendar")]
+#[test]
+fn usage_that_is_carried_to_a_full_table_lasts_to_the_keys_own_billing_day() {
+    let rig = Rig::build(Limiter::builder(quota("100/month"), 100).seed(1));
+    let other = rig.beside(FixedWindow, "100/month");
+    assert!(other.billing_day(15).unwrap().check_n("a", 2).is_allowed());
+    let fifth = rig.billing_day(5).unwrap();
+    assert!((0..6_000).all(|key| fifth.check(key).is_allowed()));
+    rig.carry_usage("a", &other);
+    assert!(rig.at(10 * DAY).peek("a").remaining() <= 98);
+    assert_eq!(rig.at(14 * DAY).peek("a").remaining(), 100);
+}
+
+#[test]
+fn a_joint_denial_names_the_wait_of_a_key_that_was_reset_in_a_flood() {
+    let rig = flooded(Gcra, "100/h");
+    let limits = Limits::new([rig.beside(Gcra, "90/s"), rig.limiter.clone()]).unwrap();
+    rig.control().unwrap().reset("a");
+    assert!(limits.check_n("a", 20).is_allowed());
+    assert_eq!(limits.check_n("a", 90).retry_after(), Some(10 * secs(36)));
 }
 
 #[test]

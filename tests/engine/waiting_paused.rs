@@ -81,7 +81,8 @@ fn a_reset_lifts_even_the_longest_pause() {
 
 #[test]
 fn a_pause_says_when_the_table_has_no_slot_for_it() {
-    let rig = Rig::adjustable(Gcra, "5/s");
+    let builder = ratecell::Limiter::builder(quota("10/s"), 100).adjustable();
+    let rig = Rig::build(builder.when_full(ratecell::WhenFull::Deny));
     let pauser = rig.pauser().unwrap();
     assert!((0..50_000).any(|key| !pauser.pause(key, secs(1))));
 }

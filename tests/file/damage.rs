@@ -32,8 +32,7 @@ fn settings(choice: u8) -> Builder {
         0 => builder,
         _ => builder.lockout(Lockout::new(2, MINUTE, 5 * MINUTE)),
     };
-    let wanted = builder.clone().when_full(when_full[usize::from(choice / 8 % 4)]);
-    if wanted.memory_bytes().is_ok() { wanted } else { builder }.adjustable().seed(1)
+    builder.when_full(when_full[usize::from(choice / 8 % 4)]).adjustable().seed(1)
 }
 
 /// Four bytes choose the limiters, and each twelve after them damage some words.
@@ -147,6 +146,10 @@ fn exercise(limiter: &Limiter, clock: &ManualClock) {
             }
         }
         limiter.check_batch(0..KEYS, |_, decision| read(decision));
+        if limiter.when_full() == WhenFull::Spill {
+            // Enough to displace keys in most lines.
+            limiter.check_batch((0..150).map(|key| (round, key)), |_, decision| read(decision));
+        }
         black_box((limiter.keys_in_debt(), limiter.quota(), limiter.save().is_ok()));
         match round {
             0 => drop(

@@ -65,3 +65,13 @@ fn a_kept_verdict_pins_no_table_of_a_later_reload() {
     assert!(allocated.bytes_current < 2 * one, "{allocated:?} against {one}");
     assert_eq!(kept.tier(), "a");
 }
+
+#[test]
+fn a_file_whose_max_memory_has_no_room_for_floors_still_opens() {
+    let tiers = "[tiers.free]\nquota = '10/min'\ncapacity = 1000000";
+    let needed = crate::config(&format!("when_full = 'deny'\n{tiers}")).memory_bytes().unwrap();
+    let with = |mib| {
+        ratecell::policy::PolicyConfig::from_toml(&format!("max_memory = '{mib}MiB'\n{tiers}"))
+    };
+    assert!(with(needed.div_ceil(1 << 20)).is_ok() && with(needed >> 20).is_err());
+}

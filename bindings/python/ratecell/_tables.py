@@ -57,7 +57,7 @@ class Tables:
             limit, expiry = terms
             # A key takes 2.25 slots, each with eight bytes for every unit of the limit, and the
             # smallest table is as large as 43 keys.
-            keys = min(capacity, log_bytes // (18 * limit + 94) - 43)
+            keys = min(capacity, log_bytes // (18 * limit + 90) - 43)
             if keys < 1:
                 raise ValueError(
                     f"a moving window of {limit:,} does not fit in log_bytes={log_bytes}; "

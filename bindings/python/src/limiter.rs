@@ -31,7 +31,11 @@ pub(crate) struct Limiter {
 }
 
 impl Limiter {
-    pub(crate) fn around(py: Python<'_>, inner: ratecell::Limiter, path: Option<PathBuf>) -> PyResult<Self> {
+    pub(crate) fn around(
+        py: Python<'_>,
+        inner: ratecell::Limiter,
+        path: Option<PathBuf>,
+    ) -> PyResult<Self> {
         Ok(Self {
             control: inner.control().map_err(exception)?,
             waiter: inner.waiter().map_err(exception)?,

@@ -131,7 +131,11 @@ impl Tally {
             .clock(clock::or_system(clock))
             .mapped(&path)
             .inherit_from(&path);
-        crate::limiter::Limiter::around(py, py.detach(|| builder.build()).map_err(exception)?, Some(path))
+        crate::limiter::Limiter::around(
+            py,
+            py.detach(|| builder.build()).map_err(exception)?,
+            Some(path),
+        )
     }
 
     /// Tallies in the same table that last for `steps`, and at most one step more.

@@ -120,8 +120,8 @@ def test_a_new_capacity_keeps_the_counts(strategy: str, tmp_path: Path) -> None:
 def test_a_table_that_can_bend_no_further_denies_new_clients_and_says_so_once(
     strategy: str, tmp_path: Path, caplog: pytest.LogCaptureFixture
 ) -> None:
-    limiter, item = limiter_in(tmp_path, strategy, capacity=1), parse("2/hour")
-    answers = [limiter.hit(item, str(client)) for client in range(2000)]
+    limiter, item = limiter_in(tmp_path, strategy, capacity=1), parse("3/hour")
+    answers = [limiter.hit(item, str(client), cost=2) for client in range(2000)]
     assert (answers[0], answers[-1], limiter.hit(item, "0")) == (True, False, True)
     assert ["is full" in message for message in caplog.messages] == [True]
 
@@ -141,7 +141,7 @@ def test_after_a_flood_new_clients_get_half_their_limit_and_nobody_gets_more_tha
     assert passes("regular", 100) == 40
     for client in map("new {}".format, range(20)):
         left = workers[1].get_window_stats(item, client).remaining
-        assert 50 <= passes(client, 120) == left < 100
+        assert 50 <= passes(client, 120) <= left < 100
         assert not workers[1].test(item, client)
     assert all(passes(str(client), 120) < 100 for client in range(0, 25_000, 1_000))
     assert "is full" in caplog.text

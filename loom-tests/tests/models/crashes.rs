@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ratecell::Outcome::{self, Allowed, Limited};
 use ratecell::hooks::Process;
-use ratecell::{Builder, CachedClock, Limiter, ManualClock, WhenFull};
+use ratecell::{Builder, CachedClock, Limiter, ManualClock};
 
+use crate::floors::fill;
 use crate::world::{KINDS, SEED, fixed_window, log, quota};
 
 struct Crash<T: 'static> {
@@ -141,7 +142,7 @@ fn a_death_while_charging_in_every_algorithm() {
 /// The key is under the limiter's quota with so many units in use, and stays so through a change.
 fn has_in_use(survivor: &Process, units: u64) -> bool {
     let is_right = || {
-        let (peeked, limit) = (survivor.limiter.peek("ann"), survivor.limiter.quota().count());
+        let (peeked, limit) = (survivor.limiter.peek_n("ann", 0), survivor.limiter.quota().count());
         (peeked.limit(), peeked.remaining() + units) == (limit, limit)
     };
 
@@ -194,20 +195,44 @@ fn a_death_while_clearing_a_log() {
     .check();
 }
 
-/// Whoever finishes the change must not convert a spill cell a second time.
+/// Whoever finishes the change must not convert a floor a second time.
 #[test]
-fn a_death_while_converting_spilled_debts() {
+fn a_death_while_converting_floors() {
     Crash {
         quota: "4/4s",
-        kind: |builder| builder.when_full(WhenFull::Spill),
+        kind: |gcra| gcra,
         set_up: |limiter| {
-            leave_one_slot(limiter);
-            assert!(["bob", "ann"].iter().all(|key| limiter.check(key).is_allowed()));
+            fill(limiter);
+            assert!(limiter.check("bob").began_in_debt());
         },
         threads: &[|p| p.try_set_quota(quota("3/min")), |p| p.try_set_quota(quota("5/s"))],
         is_required: |survivor, _| has_in_use(survivor, 1),
     }
     .check_deaths();
+}
+
+/// Ann's debt is kept, and her slot is not lost.
+#[test]
+fn a_death_while_displacing_a_key() {
+    for kind in [|gcra| gcra, log] {
+        Crash {
+            quota: "8/8s",
+            kind,
+            set_up: fill,
+            threads: &[
+                |p| p.limiter.check("bob").is_allowed(),
+                |p| p.limiter.check("ann").is_allowed(),
+            ],
+            is_required: |Process { limiter, .. }, answers| {
+                let has_paid = |key, units| limiter.peek_n(key, 0).remaining() + units <= 8;
+                let [bob, ann] = [answers[0], answers[1]].map(|it| u64::from(it == Some(true)));
+                has_paid("ann", 1 + ann)
+                    && has_paid("bob", bob)
+                    && limiter.check("bob").is_allowed()
+            },
+        }
+        .check_deaths();
+    }
 }
 
 #[test]

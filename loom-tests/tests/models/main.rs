@@ -5,6 +5,7 @@ mod batches;
 mod blocks;
 mod changes;
 mod crashes;
+mod floors;
 mod harness;
 mod joint;
 mod leases;
@@ -16,7 +17,6 @@ mod reloads;
 mod rings;
 mod slots;
 mod spans;
-mod spills;
 mod world;
 
 // What the files that `backlog` and `spans` compile import from their own crate.

@@ -101,3 +101,15 @@ fn the_last_heir_inherits_a_charge_that_spans_two_reloads() {
         .stale_loads(0)
         .check();
 }
+
+/// Bob displaces Ann from the old table while it is copied.
+#[test]
+fn an_heir_inherits_the_debt_of_a_displaced_key() {
+    Model::new(|| with_heir(World::adjustable("9/min").after(|w| crate::floors::fill(&w.limiter))))
+        .thread(&[hand_over])
+        .thread(&[|w| w.check("bob")])
+        .afterwards(&[|w| heir(w).peek_n("ann", 0).into()])
+        .requiring(|history| history.afterwards == [Decided(Allowed, 8)])
+        .stopping_only_the_first()
+        .check();
+}

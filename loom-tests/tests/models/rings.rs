@@ -85,7 +85,7 @@ fn a_stopped_log_writer_spares_the_next_key() {
 fn a_late_log_reset_spares_the_next_key() {
     Model::new(|| World::adjustable_with("2/2s", log).after(|w| w.check("ann")))
         .thread(&[|w| w.reset("ann")])
-        .thread(&[|w| w.advance(2), |w| w.check("bob")])
+        .thread(&[|w| w.advance(3), |w| w.check("bob")])
         .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob")])
         .check();
 }

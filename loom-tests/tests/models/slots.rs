@@ -154,11 +154,13 @@ fn one_new_key_twice_and_one_free_slot() {
 /// A check of several limits would take that peek's denial as its own.
 #[test]
 fn a_peek_while_its_key_takes_the_last_slot() {
-    Model::new(|| World::new("2/min").crowded(2))
-        .thread(&[|w| w.peek("ann")])
-        .thread(&[|w| w.check("ann")])
-        .stopping_only_the_first()
-        .check();
+    for when_full in [WhenFull::Deny, WhenFull::Spill] {
+        Model::new(move || World::built("2/min", |it| it.when_full(when_full)).crowded(2))
+            .thread(&[|w| w.peek("ann")])
+            .thread(&[|w| w.check("ann")])
+            .stopping_only_the_first()
+            .check();
+    }
 }
 
 /// One preemption stops the first thread at any step, and the second must end without it.
@@ -198,13 +200,17 @@ fn a_clock_that_steps_back_refills_no_forgotten_key() {
 /// The check misses its key, and then finds the window full because that key has filled it.
 #[test]
 fn a_check_while_its_key_takes_the_last_slot() {
-    Model::new(|| World::new("2/min").crowded(2))
-        .thread(&[|w| w.check("ann")])
-        .thread(&[|w| w.check("ann")])
-        // The stopped thread may hold the slot reserved.
-        .tolerating(|history| history.threads == [[Decided(Allowed, 1)], [Decided(TableFull, 0)]])
-        .stopping_only_the_first()
-        .check();
+    for when_full in [WhenFull::Deny, WhenFull::Spill] {
+        Model::new(move || World::built("2/min", |it| it.when_full(when_full)).crowded(2))
+            .thread(&[|w| w.check("ann")])
+            .thread(&[|w| w.check("ann")])
+            // The stopped thread may hold the slot reserved.
+            .tolerating(|history| {
+                history.threads == [[Decided(Allowed, 1)], [Decided(TableFull, 0)]]
+            })
+            .stopping_only_the_first()
+            .check();
+    }
 }
 
 /// Whoever sees the horizon that an eviction has raised must see a time that is not before it.
@@ -247,5 +253,28 @@ fn an_evicted_key_never_takes_the_next_keys_ticket() {
         .afterwards(&[|w| w.peek("ann"), |w| w.peek("bob")])
         .preemptions(1)
         .stale_loads(5)
+        .check();
+}
+
+/// A check that overlaps a clear is forgotten or kept, and no slot is lost.
+#[test]
+fn a_clear_against_a_charge() {
+    Model::new(|| World::adjustable("3/min").after(|w| w.check("ann")))
+        .thread(&[|w| w.clear()])
+        .thread(&[|w| w.check("ann")])
+        .afterwards(&[|w| w.peek("ann"), World::slots_taken])
+        // It can find the key cleared, take a later slot, and be cleared again.
+        .tolerating(|history| history.afterwards == [Decided(Allowed, 3), Count(0)])
+        .check();
+}
+
+/// A slot that looked vacant may have been reserved since, and must not get a second owner.
+#[test]
+fn a_clear_against_a_new_key() {
+    Model::new(|| World::adjustable("3/min"))
+        .thread(&[|w| w.clear(), |w| w.check("bob")])
+        .thread(&[|w| w.check("ann")])
+        .afterwards(&[|w| w.peek("bob")])
+        .stale_loads(0)
         .check();
 }

@@ -219,6 +219,16 @@ impl World {
         Answer::Done
     }
 
+    pub fn clear(&self) -> Answer {
+        self.limiter.control().unwrap().clear();
+        Answer::Done
+    }
+
+    /// The units that the key has left, whether or not there is room for it.
+    pub fn left(&self, key: &str) -> Answer {
+        Answer::Count(self.limiter.peek_n(key, 0).remaining())
+    }
+
     pub fn pause(&self, key: &str, seconds: u64) -> Answer {
         self.limiter.pauser().unwrap().pause(key, Duration::from_secs(seconds));
         Answer::Done

@@ -107,30 +107,6 @@ impl Rule {
         self.changeable_windows() == other.changeable_windows()
     }
 
-    /// `debt`, and `cost` more units that are spent now.
-    pub(crate) fn add_to_debt(&self, debt: Debt, cost: u64, now: Ticks) -> Debt {
-        let floors = self.by_periods().map_or(*self, Self::Counter);
-        let before = State::of_word(floors.start_with(debt, Ring::EMPTY, now), now);
-        self.read_floor(floors.overdraw(before, cost).min(MAX_WORD), now)
-    }
-
-    /// `debt`, and as many more units as bring it to `units`.
-    pub(crate) fn top_up_debt(&self, debt: Debt, units: u64, now: Ticks) -> Debt {
-        self.add_to_debt(debt, units.saturating_sub(self.units_of(debt, now)), now)
-    }
-
-    /// The whole units that cover `debt`.
-    pub(crate) fn units_of(&self, debt: Debt, now: Ticks) -> u64 {
-        match self {
-            Self::Bucket(_) | Self::Batches(_) => {
-                let balance =
-                    with_meter!(self, |it| it.balance(State::of_word(debt.until, now), 0));
-                (self.limit() - balance.remaining()).saturating_add(balance.overdraft())
-            }
-            _ => debt.units,
-        }
-    }
-
     /// The word of a new key that starts with `debt`. `ring` is filled to match.
     pub(crate) fn start_with(&self, debt: Debt, ring: Ring<'_>, now: Ticks) -> u64 {
         // A calendar's floor may have come from a key with another billing day.
@@ -181,7 +157,7 @@ impl Rule {
             (Self::Batches(batches), _) => batches.first_refill_from(debt.until - most),
             _ => debt.until - most,
         };
-        let longest = if let Self::InFlight(_) = self { InFlight::RETRY } else { Ticks::MAX };
+        let longest = if self.has_permits() { InFlight::RETRY } else { Ticks::MAX };
         time.saturating_sub(now).min(longest)
     }
 
@@ -196,5 +172,34 @@ impl Rule {
             next_unit_after: wait_for(debt.units.min(limit).saturating_sub(1)),
             reset_after: wait_for(0),
         })
+    }
+}
+
+/// For handing debts to a table with another rule.
+#[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+impl Rule {
+    /// `debt`, and `cost` more units that are spent now.
+    pub(crate) fn add_to_debt(&self, debt: Debt, cost: u64, now: Ticks) -> Debt {
+        let floors = self.by_periods().map_or(*self, Self::Counter);
+        let before = State::of_word(floors.start_with(debt, Ring::EMPTY, now), now);
+        self.read_floor(floors.overdraw(before, cost).min(MAX_WORD), now)
+    }
+
+    /// `debt`, and as many more units as bring it to `units`.
+    #[cfg(any(feature = "policy", ratecell_loom))]
+    pub(crate) fn top_up_debt(&self, debt: Debt, units: u64, now: Ticks) -> Debt {
+        self.add_to_debt(debt, units.saturating_sub(self.units_of(debt, now)), now)
+    }
+
+    /// The whole units that cover `debt`.
+    pub(crate) fn units_of(&self, debt: Debt, now: Ticks) -> u64 {
+        match self {
+            Self::Bucket(_) | Self::Batches(_) => {
+                let balance =
+                    with_meter!(self, |it| it.balance(State::of_word(debt.until, now), 0));
+                (self.limit() - balance.remaining()).saturating_add(balance.overdraft())
+            }
+            _ => debt.units,
+        }
     }
 }

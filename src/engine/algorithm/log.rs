@@ -60,6 +60,11 @@ impl Log {
         Self { limit, period, length: limit, field_bits, field_mask, last_tick_of_grain }
     }
 
+    /// A time after every entry that a reset of this word clears.
+    pub(crate) fn reset_reaches(&self, word: u64) -> Ticks {
+        self.latest_expiry(self.unpack(word)) + 1
+    }
+
     /// The counter whose words are this log's floors.
     pub(super) fn by_periods(&self) -> Counter {
         Counter::new(self.limit, Windows { width: self.period, phase: 0 })
@@ -296,7 +301,7 @@ impl Meter for Log {
     fn reset(&self, state: State<'_>) -> u64 {
         let head = self.unpack(state.word);
         for age in (1..=self.length).rev() {
-            state.ring.clear_if_below(self.index_of(head, age), self.latest_expiry(head) + 1);
+            state.ring.clear_if_below(self.index_of(head, age), self.reset_reaches(state.word));
         }
         state.word
     }

@@ -57,6 +57,10 @@ impl Rule {
         }
     }
 
+    pub(crate) fn has_permits(&self) -> bool {
+        matches!(self, Self::InFlight(_))
+    }
+
     pub(crate) fn has_calendar(&self) -> bool {
         matches!(self, Self::Fixed(Fixed { periods: Some(_), .. }))
     }

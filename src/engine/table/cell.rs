@@ -71,11 +71,13 @@ impl Cell {
     }
 
     /// Of a veiled cell.
+    #[inline(always)]
     pub(crate) fn veiled_epoch(self) -> Epoch {
         Epoch(self.0 >> Self::VEILED_BITS << WORD_BITS)
     }
 
     /// Undoes `veiled`. Of the words with the same low bits, it takes the highest up to `most`.
+    #[inline(always)]
     pub(crate) fn unveiled(self, tag: u64, most: u64) -> Self {
         let below = most.wrapping_sub(self.0 ^ tag) & Self::VEILED_WORD;
         Self::live(self.veiled_epoch(), most.saturating_sub(below).min(MAX_WORD))

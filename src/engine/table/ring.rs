@@ -54,8 +54,8 @@ impl Ring<'_> {
     pub(crate) fn clear_if_below(self, index: usize, bound: u64) {
         if let Some(entry) = self.0.get(index) {
             let cleared = |value| (1..bound).contains(&value).then_some(0);
-            // Relaxed: a zero tells a reader nothing about any other word.
-            let _ = entry.fetch_update(Ordering::Relaxed, Ordering::Relaxed, cleared);
+            // Release: with `get`, so that whoever sees a displaced key's entry gone sees its cell move on.
+            let _ = entry.fetch_update(Ordering::Release, Ordering::Relaxed, cleared);
         }
     }
 }

@@ -71,7 +71,8 @@ pub(super) fn list<H: Host>(engine: Engine<'_, H>, quota: Quota, rule: &Rule) ->
         let (table, start) = (&region.table, body.len());
         for _ in 0..READS_OF_A_KEY {
             let (Some((tag, cell, plain)), ring) = (engine.tenant(slot), table.ring(slot)) else {
-                break;
+                // A key that was displaced is in its floor, and the ring that was read is not its own.
+                return body.truncate(start);
             };
             let Some(word) = owed(plain, ring) else { continue };
             body.truncate(start);

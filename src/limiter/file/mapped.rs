@@ -88,7 +88,7 @@ impl Builder {
         let must_replace = !differences.is_empty()
             || opened.preamble.boot_id != boot_id()?
             // While others count in the file, a new one would give each key a second budget.
-            || lacks_floors && (may_replace || Seat::are_all_free(&opened.file));
+            || lacks_floors && Seat::are_all_free(&opened.file);
         let file = MappedFile::new(opened, stored)?;
         if must_replace {
             return self.replace(&file, self.quota());

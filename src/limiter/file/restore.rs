@@ -6,7 +6,7 @@
 use super::debts::{Debts, Word, class_of};
 use crate::engine::algorithm::{Debt, Meter, Rule, State, with_meter};
 use crate::engine::table::{Cell, Epoch, Lookup, Ring, Slot};
-use crate::engine::{Class, Holder, Host, unspent};
+use crate::engine::{Class, Holder, Host, Need, unspent};
 use crate::platform::sync::{AtomicU64, Ordering};
 use crate::storage::file::mismatch;
 use crate::time::{self, END_OF_LIFE, MAX_WORD, TICKS_PER_NANO, Ticks};
@@ -120,9 +120,9 @@ impl Transfer<'_> {
                 Lookup::Full(_) => None,
             },
         };
-        // A light debt goes to the floor in place of this one, which may be heavy.
+        // The line's lightest debt goes to the floor, and not this one, which may be far heavier.
         free.or_else(|| {
-            engine.make_room(tag, Ticks::MAX);
+            engine.make_room(tag, Need::Record, Ticks::MAX);
             table.find_anywhere(tag).map(|it| it.slot)
         })
     }

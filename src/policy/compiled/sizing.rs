@@ -5,8 +5,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 
 use super::layout::{Layout, LimitLayout, Subject};
-use crate::Quota;
 use crate::policy::config::network;
+use crate::{Quota, WhenFull};
 
 /// How many clients can reach a limit of `owner`'s own. An IPv6 client is a /64.
 pub(super) fn most_clients(owner: Option<&Subject>) -> usize {
@@ -24,10 +24,15 @@ pub(super) fn most_clients(owner: Option<&Subject>) -> usize {
     2_usize.saturating_pow(client_bits.saturating_sub(network.prefix_len()).into())
 }
 
-/// Refuses a policy whose tables would take more than `most` bytes.
+/// Refuses a policy whose tables would take more than `most` bytes. Floors do not count, so that a
+/// file which gives just enough for its slots stays valid.
 pub(super) fn check_memory(layout: &Layout, most: u64) -> Result<(), String> {
     let total = layout.memory_bytes() as u64;
-    if total <= most {
+    let floors = layout.limits.iter().map(|limit| {
+        let without = limit.table.builder().when_full(WhenFull::Deny).memory_bytes();
+        without.map_or(0, |without| (limit.memory_bytes - without) as u64)
+    });
+    if total <= most || total - floors.sum::<u64>() <= most {
         return Ok(());
     }
     let largest = layout.limits.iter().max_by_key(|limit| limit.memory_bytes);

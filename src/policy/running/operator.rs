@@ -72,7 +72,7 @@ impl Policy {
     /// does. Of the buckets enforced on them, it empties the one that refills soonest.
     ///
     /// # Errors
-    /// If no bucket is enforced on the request, or its table is full.
+    /// If no bucket is enforced on the request, or its table is full and can displace nobody.
     pub fn pause<'a>(
         &self,
         request: impl Into<Request<'a>>,

@@ -74,8 +74,9 @@ impl Policy {
     /// Every mode returns to what `config` says.
     ///
     /// A new algorithm or capacity needs a new table, into which the debts are copied while checks
-    /// go on. No charge is lost, but a request that races with the copy may count twice. The call
-    /// scans tables, so keep it off an async runtime's worker threads.
+    /// go on. No charge is lost unless both tables overflow during the copy, and a request that races
+    /// with it may count twice. The call scans tables, so keep it off an async runtime's worker
+    /// threads.
     pub fn reload(&self, config: PolicyConfig) -> Result<(), Error> {
         self.0.reload(config)
     }

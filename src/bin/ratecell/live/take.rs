@@ -102,7 +102,11 @@ impl Take {
             (Err(error), None) => bail!(UsageError(format!("{error}; give --quota to make it"))),
         };
         if self.replace {
-            return self.build(Settings::new(table.quota(), table.algorithm()), table.capacity());
+            let (settings, capacity) =
+                (Settings::new(table.quota(), table.algorithm()), table.capacity());
+            // A table without floors gets them only while nobody has it open.
+            drop(table);
+            return self.build(settings, capacity);
         }
         let way_out = "add --replace to replace it and keep its debts";
         if let Some(capacity) = self.capacity.filter(|&it| it != table.capacity()) {
