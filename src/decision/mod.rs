@@ -45,9 +45,8 @@ pub enum Outcome {
 #[must_use = "a denied request goes ahead unless the decision is looked at"]
 pub struct Decision {
     outcome: Outcome,
-    /// `BEGAN_LOCKOUT` and `BEGAN_IN_DEBT`.
-    began: u8,
-    is_degraded: bool,
+    /// `BEGAN_LOCKOUT`, `BEGAN_IN_DEBT` and `DEGRADED`. One byte is one store.
+    flags: u8,
     refused_by: Option<u8>,
     cost: u64,
     delay: Ticks,
@@ -69,6 +68,7 @@ pub(crate) struct Figures {
 
 const BEGAN_LOCKOUT: u8 = 1;
 const BEGAN_IN_DEBT: u8 = 2;
+const DEGRADED: u8 = 4;
 
 /// Stands for a `retry_after` of `None`.
 const NO_RETRY: Ticks = Ticks::MAX;
@@ -148,25 +148,25 @@ impl Decision {
     /// Whether this denial was the one that locked the key out.
     #[inline]
     pub fn began_lockout(&self) -> bool {
-        self.began & BEGAN_LOCKOUT != 0
+        self.flags & BEGAN_LOCKOUT != 0
     }
 
     /// Whether this admission brought a new key into a table that had overflowed, so that the key
     /// [started with part of its burst used](crate::WhenFull::Spill).
     #[inline]
     pub fn began_in_debt(&self) -> bool {
-        self.began & BEGAN_IN_DEBT != 0
+        self.flags & BEGAN_IN_DEBT != 0
     }
 
     /// Whether an outage policy decided, because a shared store did not answer.
     #[inline]
     pub fn is_degraded(&self) -> bool {
-        self.is_degraded
+        self.flags & DEGRADED != 0
     }
 
     #[inline(always)]
     pub(crate) fn new(outcome: Outcome, cost: u64, balance: Balance) -> Self {
-        Self { outcome, began: 0, is_degraded: false, refused_by: None, cost, delay: 0, balance }
+        Self { outcome, flags: 0, refused_by: None, cost, delay: 0, balance }
     }
 
     /// A denial that leaves nothing to spend until `wait` is over.
@@ -222,7 +222,10 @@ impl Decision {
     /// With the longer of the two delays, and having begun a lockout, or in debt, if either did.
     #[inline(always)]
     pub(crate) fn together_with(self, other: &Self) -> Self {
-        Self { began: self.began | other.began, ..self.with_delay(self.delay.max(other.delay)) }
+        Self {
+            flags: self.flags | other.flags & !DEGRADED,
+            ..self.with_delay(self.delay.max(other.delay))
+        }
     }
 
     /// Copies a decision that a rare call returned. Without the copy, that call would write straight
@@ -232,11 +235,11 @@ impl Decision {
         Self { cost, ..self }
     }
 
-    /// As [`rebuilt`](Self::rebuilt), where the cost is not known. It sets a field that a local
-    /// decision has anyway, because the compiler would drop a plain copy.
+    /// As [`rebuilt`](Self::rebuilt), where the cost is not known. It clears a flag that no local
+    /// decision has, because the compiler would drop a plain copy.
     #[inline(always)]
     pub(crate) fn copied(self) -> Self {
-        Self { is_degraded: false, ..self }
+        Self { flags: self.flags & !DEGRADED, ..self }
     }
 
     #[inline(always)]
@@ -251,22 +254,22 @@ impl Decision {
 
     #[inline(always)]
     pub(crate) fn beginning_lockout(self) -> Self {
-        Self { began: self.began | BEGAN_LOCKOUT, ..self }
+        Self { flags: self.flags | BEGAN_LOCKOUT, ..self }
     }
 
     pub(crate) fn beginning_in_debt(self) -> Self {
-        Self { began: self.began | BEGAN_IN_DEBT, ..self }
+        Self { flags: self.flags | BEGAN_IN_DEBT, ..self }
     }
 
     #[cfg(any(feature = "redis", feature = "serde"))]
     pub(crate) fn degraded(self) -> Self {
-        Self { is_degraded: true, ..self }
+        Self { flags: self.flags | DEGRADED, ..self }
     }
 }
 
 impl PartialEq for Decision {
     fn eq(&self, other: &Self) -> bool {
-        let answers = |it: &Self| (it.figures(), it.refused_by, it.began, it.is_degraded);
+        let answers = |it: &Self| (it.figures(), it.refused_by, it.flags);
         answers(self) == answers(other)
     }
 }
@@ -287,7 +290,7 @@ impl fmt::Debug for Decision {
             .field("refused_by", &self.refused_by)
             .field("began_lockout", &self.began_lockout())
             .field("began_in_debt", &self.began_in_debt())
-            .field("is_degraded", &self.is_degraded)
+            .field("is_degraded", &self.is_degraded())
             .finish()
     }
 }

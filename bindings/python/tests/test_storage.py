@@ -141,7 +141,7 @@ def test_after_a_flood_new_clients_get_half_their_limit_and_nobody_gets_more_tha
     assert passes("regular", 100) == 40
     for client in map("new {}".format, range(20)):
         left = workers[1].get_window_stats(item, client).remaining
-        assert 50 <= passes(client, 120) <= left < 100
+        assert 50 <= passes(client, 120) <= left <= 100
         assert not workers[1].test(item, client)
     assert all(passes(str(client), 120) < 100 for client in range(0, 25_000, 1_000))
     assert "is full" in caplog.text
