@@ -30,13 +30,14 @@ class Overflow:
         self, path: Path, make: Callable[[], Limiter], fades: bool, warn: Callable[[], None]
     ) -> None:
         self._path, self._make, self._fades, self._warn = str(path), make, fades, warn
-        self._table: Limiter | None = None
+        #: None until this process has made it or found it.
+        self.table: Limiter | None = None
 
     def find(self) -> Limiter | None:
         """The table, if any process has made it."""
-        if self._table is None and os.access(self._path, os.F_OK):
-            self._table = self._make()
-        return self._table
+        if self.table is None and os.access(self._path, os.F_OK):
+            self.table = self._make()
+        return self.table
 
     def get(self, key: str) -> tuple[int, float]:
         """What the key is taken to have used, and the seconds until that is nothing."""
@@ -53,7 +54,7 @@ class Overflow:
         self, key: str, amount: int, room: int, add: Add, has_tally: Callable[[], bool]
     ) -> int:
         """Counts a hit in the key's tally or here, and returns the key's count."""
-        is_new = self._table is not None and not has_tally()
+        is_new = self.table is not None and not has_tally()
         owed = self.get(key)[0] if is_new else 0
         if owed and owed + amount > room:
             return REFUSED
@@ -71,21 +72,24 @@ class Overflow:
 
     def _add_to_tally(self, key: str, amount: int, owed: int, add: Add) -> int | None:
         count = add(amount + owed, False)
-        if count == amount + owed and (late := self.get(key)[0] - owed) > 0:
-            return add(late, True)
-        return count
+        return self.catch_up(key, count, add, owed) if count == amount + owed else count
+
+    def catch_up(self, key: str, count: int, add: Add, owed: int = 0) -> int:
+        """For a tally that has just begun with `owed`. Adds what others have counted here since."""
+        late = self.get(key)[0] - owed
+        return (add(late, True) or REFUSED) if late > 0 else count
 
     def _add_here(self, key: str, amount: int, room: int) -> int | None:
         """None if there is no room here either."""
         self._warn()
         try:
-            self._table = self._table or self._make()
+            self.table = self.table or self._make()
         except (OSError, ValueError):
             # No space is left for the file, or the engine cannot count so much in that period.
             return None
         if self.get(key)[0] + amount > room:
             return REFUSED
-        decision = self._table.check(key, amount)
+        decision = self.table.check(key, amount)
         if decision.outcome == "table-full":
             return None
         return _used(decision) if decision else REFUSED

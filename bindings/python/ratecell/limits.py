@@ -96,13 +96,20 @@ class RatecellStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport)
         # A denied hit counts too, but one past the limit is as good as any more.
         amount = amount if amount <= limit else limit + 1
         counts, marks = tables.counts[expiry], tables.marks[expiry]
+        overflow = tables.overflows[limit, expiry, False]
+        # Nearly every hit ends here.
+        count = None if overflow.table else counts.add_under(marks, key, amount, 2 * MOST)
+        if count is not None and count != amount:
+            return count
 
         def add(amount: int, _must_keep: bool) -> int | None:
             return counts.add_under(marks, key, amount, 2 * MOST)
 
+        if count is not None:
+            return overflow.catch_up(key, count, add)
         if terms and terms[1] == expiry:
-            overflow = tables.overflows[limit, expiry, False]
             return overflow.count(key, amount, limit, add, lambda: self._tallied(key)[0] > 0)
+        # Without its terms in the key, `get` could not find a count in the overflow.
         if (count := add(amount, False)) is None:
             tables.warn_full("fixed windows", "capacity")
         return REFUSED if count is None else count
@@ -166,12 +173,16 @@ class RatecellStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport)
         room = limit - math.floor(previous * (expiry - passed) / expiry)
         if amount > room:
             return False
-        tally = key, int(number)
+        tally, overflow = (key, int(number)), self._tables.overflows[limit, expiry, True]
+        count = None if overflow.table else counts.add(tally, amount, room)
+        if count is not None and count != amount:
+            return count <= room
 
         def add(amount: int, must_keep: bool) -> int | None:
             return counts.add(tally, amount, 2 * MOST if must_keep else room)
 
-        overflow = self._tables.overflows[limit, expiry, True]
+        if count is not None:
+            return overflow.catch_up(key, count, add) <= room
         return overflow.count(key, amount, room, add, lambda: counts.get(tally)[0] > 0) <= room
 
     def get_sliding_window(self, key: str, expiry: int) -> tuple[int, float, int, float]:
