@@ -247,7 +247,8 @@ impl<'a, H: Host> Engine<'a, H> {
         Some(carry(seen.word(), &self.rule_of_cell(cell, seen, seen.epoch())?))
     }
 
-    /// As `Rule::carry_floor`, for a line's floor. That also covers plans' keys, whose debts stay as they are.
+    /// As `Rule::carry_floor`, for a line's floor. That also covers plans' keys, whose debts stay as
+    /// they are.
     fn carry_line(self, word: u64, old: &Rule, new: &Rule, now: Ticks) -> Debt {
         let ceiling_of_plans = &self.0.region().header.overflow.ceilings[Class::Plans as usize];
         let of_plans = match new.has_windows_of(&self.0.config().first_rule) {
