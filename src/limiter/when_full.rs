@@ -17,7 +17,8 @@ pub enum WhenFull {
     /// It takes 4 bytes for each key of capacity.
     #[default]
     Spill,
-    /// It is denied with [`Outcome::TableFull`](crate::Outcome::TableFull). Every other decision is exact.
+    /// It is denied with [`Outcome::TableFull`](crate::Outcome::TableFull). Every other decision
+    /// is exact.
     Deny,
     /// It is admitted as [`Outcome::Untracked`](crate::Outcome::Untracked), without limit.
     Allow,

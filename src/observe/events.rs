@@ -54,8 +54,9 @@ pub enum EventKind {
         /// For how long.
         duration: Duration,
     },
-    /// A table had no free slot for the client, which began in debt or met `when_full`. This is raised at most once a minute, and the
-    /// [counts](super::Counts::table_full) and [tables](super::Snapshot::tables) tell which.
+    /// A table had no free slot for the client, which began in debt or met `when_full`. This is
+    /// raised at most once a minute, and the [counts](super::Counts::table_full) and
+    /// [tables](super::Snapshot::tables) tell which.
     TableFull,
 }
 

@@ -293,7 +293,8 @@ impl<'a> Table<'a> {
     #[inline(always)]
     fn settle(&self, window: &Window<'_>, own: Slot, pending: Cell, tag: u64) -> bool {
         // Closes three races in which each side writes one word and then reads the other's: against
-        // a thread settling the same key elsewhere, a reload that brings floors, and a quota change's sweep.
+        // a thread settling the same key elsewhere, a reload that brings floors, and a quota
+        // change's sweep.
         fence(Ordering::SeqCst);
         let matches = window.matches(tag);
         // A lone match is `own`, or else `own` has been cancelled and step 3 will fail.

@@ -54,7 +54,8 @@ impl Ring<'_> {
     pub(crate) fn clear_if_below(self, index: usize, bound: u64) {
         if let Some(entry) = self.0.get(index) {
             let cleared = |value| (1..bound).contains(&value).then_some(0);
-            // Release: with `get`, so that whoever sees a displaced key's entry gone sees its cell move on.
+            // Release: with `get`, so that whoever sees a displaced key's entry gone also sees its
+            // cell move on.
             let _ = entry.fetch_update(Ordering::Release, Ordering::Relaxed, cleared);
         }
     }
