@@ -144,6 +144,18 @@ fn a_key_that_was_reset_keeps_its_debt_through_a_quota_change_and_a_flood() {
 }
 
 #[test]
+fn a_clock_that_steps_back_refills_no_displaced_key() {
+    for kind in Kind::all() {
+        let rig = Rig::adjustable(kind, "100/min");
+        assert!((0..100).all(|key| rig.check_n(("early", key), 100).is_allowed()));
+        rig.at(secs(55));
+        (0..6_000).for_each(|key| _ = rig.check(key));
+        rig.at(secs(0));
+        assert!(!(0..100).any(|key| rig.check(("early", key)).is_allowed()), "{kind:?}");
+    }
+}
+
+#[test]
 fn a_newcomer_can_be_paused() {
     let rig = flooded(Gcra, "100/min");
     assert!(rig.pauser().unwrap().pause("a", secs(90)));

@@ -312,3 +312,17 @@ fn the_directories_of_version_1_keep_every_debt_under_the_new_default() {
         }
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_client_of_both_versions_gets_its_debt_from_a_floor_of_the_old() {
+    let host = Host::new();
+    let [old_toml, new_toml] =
+        ["", "capacity = 200"].map(|line| format!("[tiers.free]\nquota = '100/day'\n{line}"));
+    let (old, new) = (host.mapped(&old_toml), host.mapped(&new_toml));
+    let names = Vec::from_iter((0..3_000).map(|number| format!("client {number}")));
+    assert!(names[..100].iter().all(|name| new.check(from(name)).is_allowed()));
+    assert!(names.iter().all(|name| old.check(from(name).cost(4)).is_allowed()));
+    let _next_worker = host.mapped(&new_toml);
+    assert!(!names.iter().any(|name| new.check(from(name).cost(97)).is_allowed()));
+}

@@ -103,6 +103,26 @@ fn two_threads_bring_one_key() {
     }
 }
 
+/// Bob then owes too much to be displaced, which is no reason to refuse Bob.
+#[test]
+fn a_peek_while_its_key_takes_the_last_room() {
+    Model::new(|| full(|gcra| gcra))
+        .thread(&[|w| Count(is_allowed(w.peek("bob")).into())])
+        .thread(&[|w| w.check_n("bob", 3)])
+        .stopping_only_the_first()
+        .check();
+}
+
+#[test]
+fn a_reset_of_a_key_without_a_slot_against_its_first_charge() {
+    let model = Model::new(|| full(|gcra| gcra).after(|w| w.check("bob")))
+        .thread(&[|w| w.reset("cid")])
+        .thread(&[|w| Count(is_allowed(w.check("cid")).into())])
+        .afterwards(&[|w| w.left("cid")])
+        .stopping_only_the_first();
+    judged_by(|history| units(history.afterwards[0]) >= 5, model);
+}
+
 /// Ann's check stalls before its CAS, while `steps` bring the slot back to the word that it expects.
 fn stall_a_charge(set_up: impl Fn() -> World + Send + Sync + 'static, steps: &'static [Step]) {
     let model = Model::new(set_up)
