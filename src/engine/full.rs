@@ -4,7 +4,7 @@ use super::algorithm::{Bucket, Debt, Meter, Rule, State, with_meter};
 use super::displace::Need;
 use super::floors::{Class, Floor};
 use super::table::{Cell, Epoch, Found, Ring, Slot};
-use super::{Engine, Host, Snapshot, Timing, unspent};
+use super::{Engine, Host, Snapshot, Timing, denial, unspent};
 use crate::decision::{Balance, Known};
 use crate::platform::sync::Ordering;
 use crate::time::{self, Ticks};
@@ -53,7 +53,7 @@ impl Start {
         let state = self.state();
         with_meter!(&self.rule, |meter| match cost == 0 || meter.charge(state, cost).is_some() {
             true => unspent(meter, state, cost),
-            false => Decision::new(Outcome::Limited, cost, meter.balance(state, cost)),
+            false => denial(meter, state, cost),
         })
     }
 }

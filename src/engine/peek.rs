@@ -52,8 +52,9 @@ impl<'a, H: Host> Engine<'a, H> {
         if cost > rule.limit() {
             return Some(with_meter!(&rule, |meter| denial(meter, state, cost)));
         }
-        let (changes, until_free) = (self.own_changes(), table.wait_for_room(tag, self));
-        let room = match until_free.filter(|_| cost > 0) {
+        let changes = self.own_changes();
+        // A cost of zero needs no slot, so the key's 20 are not surveyed.
+        let room = match (cost > 0).then(|| table.wait_for_room(tag, self)).flatten() {
             Some(until_free) if self.has_floors() => self.peek_at_displacing(tag, until_free)?,
             Some(until_free) => Err(until_free),
             None => Ok(Debt::NONE),

@@ -19,14 +19,14 @@ const CLIENTS_LOGGED: usize = 5;
 pub(super) struct Traced {
     at: Option<Duration>,
     limits: BTreeMap<String, Counts>,
-    tables: BTreeMap<String, Overflow>,
+    tables: BTreeMap<String, SeenTable>,
     spikes: u64,
     bans: u64,
 }
 
 /// What a report has seen of a table's new keys.
 #[derive(Clone, Copy)]
-struct Overflow {
+struct SeenTable {
     began_in_debt: u64,
     /// From the first new key that begins in debt until the floors are paid off.
     is_going_on: bool,
@@ -108,8 +108,8 @@ fn log_overflow(
     observer: Option<&str>,
     limit: &str,
     table: &Limiter,
-    before: Option<Overflow>,
-) -> Overflow {
+    before: Option<SeenTable>,
+) -> SeenTable {
     let began_in_debt = table.began_in_debt();
     // A mapped table may have counted these long before this process started.
     let has_grown = before.is_some_and(|before| began_in_debt > before.began_in_debt);
@@ -118,7 +118,7 @@ fn log_overflow(
         let capacity = table.capacity();
         warn!(target: TARGET, observer, limit, capacity, began_in_debt, "table full, so new clients begin in debt; raise its capacity");
     }
-    Overflow { began_in_debt, is_going_on }
+    SeenTable { began_in_debt, is_going_on }
 }
 
 fn log_client(observer: Option<&str>, client: &ThrottledClient) {

@@ -197,7 +197,7 @@ impl Rule {
             Self::Bucket(_) | Self::Batches(_) => {
                 let balance =
                     with_meter!(self, |it| it.balance(State::of_word(debt.until, now), 0));
-                (self.limit() - balance.remaining()).saturating_add(balance.overdraft())
+                crate::Decision::new(crate::Outcome::Allowed, 0, balance).used()
             }
             _ => debt.units,
         }
