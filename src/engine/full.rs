@@ -82,15 +82,15 @@ impl<'a, H: Host> Engine<'a, H> {
         }
     }
 
-    /// How long until this handle's new keys would start with no more than half a burst. Requests
-    /// never make that a wait. A lower quota, a new plan or a [record](Need::Record) can.
+    /// How long until this handle's new keys would start with no more than half a burst. This is zero
+    /// unless the quota was lowered, a plan was added or a [record](Need::Record) raised the floor.
     pub(super) fn wait_for_floor(self, floor: &Floor<'_>) -> Ticks {
         let rule = self.rule_beside(floor);
         rule.wait_until_owing(floor.debt(self.class()), rule.half_burst(), floor.now)
     }
 
-    /// Runs `attempt` once on a pending key, which starts from its floor. A `cost` of zero is never
-    /// refused for what that is.
+    /// Runs `attempt` once on a pending key, which starts from its floor. With a `cost` of zero the
+    /// attempt runs however high the floor is.
     #[cold]
     #[inline(never)]
     pub(super) fn start_from_floor(
@@ -101,7 +101,7 @@ impl<'a, H: Host> Engine<'a, H> {
     ) -> Option<Decision> {
         let (region, start) = (self.0.region(), self.start_of(tag, Debt::NONE)?);
         let Start { ref rule, epoch, debt, now, wait } = start;
-        // A ring is filled only for a key that will stay, or the slot's next key would find it so.
+        // Refused before its ring is filled, or the slot's next key would find the entries there.
         let refusal = match cost {
             0 => None,
             _ if wait > 0 => Some(Decision::barred(Outcome::TableFull, rule.limit(), wait)),

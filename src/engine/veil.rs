@@ -23,12 +23,12 @@ use crate::time::{DAY, END_OF_LIFE, Ticks};
 
 /// The bound stays this near to the present: a slot that is taken for longer keeps its key.
 pub(super) const REACH: Ticks = 200 * DAY;
-/// And this near to any word in debt, which can be two windows old: no key is displaced where windows
-/// are longer.
+/// No key is displaced where windows are longer than this. A word in debt can be two windows old, and
+/// would then lie too far below the bound.
 pub(super) const LONGEST_WINDOW: Ticks = 100 * DAY;
 /// Handles with different calendars put the bound up to a month apart, which is less than this.
 const SLACK: u64 = 1 << (Cell::VEILED_BITS - 4);
-/// The rest of what a veiled cell can tell apart. It holds a reach and two windows.
+/// How far below the bound a word can be veiled. That is more than `REACH` and two windows.
 const DEPTH: u64 = (1 << Cell::VEILED_BITS) - 2 * SLACK;
 
 /// Which of a key's words are stored veiled.
@@ -55,13 +55,13 @@ pub(crate) fn unveiled_in_a_bucket(seen: Cell, tag: u64, now: Ticks) -> Cell {
 }
 
 impl<H: Host> Engine<'_, H> {
-    /// `None` if no key has been displaced, as far as a slot's cell that the caller has read can tell.
+    /// `None` if no key has been displaced. Call it after reading the cell that the bound is for.
     fn bound(self, rule: &Rule) -> Option<u64> {
         let until = self.0.region().header.overflow.displaced_until();
         (until > 0).then(|| rule.unspent_at(until.min(END_OF_LIFE)))
     }
 
-    /// For whichever key is live in `slot`. It counts only if the cell is unchanged afterwards.
+    /// For whichever key is live in `slot`. The caller's CAS shows that the key was still the same.
     pub(super) fn veil_in(self, slot: Slot, rule: &Rule) -> Option<Veil> {
         let table = &self.0.region().table;
         let bound = self.bound(rule).filter(|_| table.is_in_a_home_line(slot))?;

@@ -35,7 +35,7 @@ impl Debt {
         self.combine(other, u64::max)
     }
 
-    /// What is left of two debts that both cover a key's.
+    /// For two debts that each cover a key's: a debt that covers it too, and is no heavier than either.
     #[inline]
     pub(crate) fn within(self, other: Self) -> Self {
         self.combine(other, u64::min)
