@@ -4,7 +4,9 @@ mod bans;
 #[cfg(feature = "file")]
 pub(crate) mod directory;
 mod environment;
-mod predecessors;
+pub(crate) mod lineage;
+#[cfg(any(feature = "file", feature = "redis"))]
+pub(crate) mod record;
 mod tables;
 
 use std::sync::{Arc, OnceLock};
@@ -13,7 +15,7 @@ pub(crate) use bans::Bans;
 pub(crate) use environment::Environment;
 pub(crate) use tables::{Handover, LocalTable, Tables};
 
-use self::predecessors::predecessors;
+use self::lineage::{Likeness, predecessors};
 use super::compiled::layout::{BanLayout, Layout, LimitLayout};
 use super::compiled::{Compiled, Counters};
 use crate::Error;
@@ -69,7 +71,12 @@ impl<S: Store> Version<S> {
     ) -> Result<Self, Error> {
         store.accept(&layout)?;
         let old_limits = previous.map_or(&[][..], |old| &old.compiled.layout.limits);
-        let limits: Vec<_> = (layout.limits.iter().zip(predecessors(&layout.limits, old_limits)))
+        let secret = std::hash::RandomState::new();
+        let likeness =
+            |it| Likeness::of(it, |owner| std::hash::BuildHasher::hash_one(&secret, owner));
+        let new = Vec::from_iter(layout.limits.iter().map(likeness));
+        let old = Vec::from_iter(old_limits.iter().map(likeness).zip(0..));
+        let limits: Vec<_> = (layout.limits.iter().zip(predecessors::<usize>(&new, &old)))
             .map(|(limit, index)| {
                 let old = previous.zip(index).map(|(old, at)| (&old_limits[at], &old.limits[at]));
                 (store.limit(limit, old, environment, handover))
