@@ -24,7 +24,7 @@ pub(super) fn wall() -> Duration {
     if HAS_CLOCKS { SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() } else { Duration::ZERO }
 }
 
-#[cfg(all(any(target_os = "linux", target_os = "macos"), not(miri)))]
+#[cfg(all(unix, not(miri)))]
 #[inline(always)]
 fn nanos_of(clock: libc::clockid_t) -> u64 {
     // SAFETY: a `timespec` is integers, and the call writes only to it.
@@ -92,7 +92,32 @@ mod platform {
     }
 }
 
-#[cfg(any(miri, not(target_os = "linux")))]
+/// One clock serves for all three, and reads the same in every process.
+#[cfg(all(unix, not(target_os = "linux"), not(miri)))]
+mod platform {
+    /// It is never slewed, and runs on while the machine sleeps.
+    #[cfg(target_os = "macos")]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_RAW;
+    #[cfg(not(target_os = "macos"))]
+    const CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+
+    #[derive(Clone, Copy)]
+    pub struct Os;
+
+    impl Os {
+        pub fn new() -> Self {
+            Self
+        }
+
+        #[inline(always)]
+        pub(in crate::clock) fn nanos(&self, _: super::OsClock) -> u64 {
+            super::nanos_of(CLOCK)
+        }
+    }
+}
+
+/// Nothing forks here, so no child can inherit the lock around the zero.
+#[cfg(any(miri, not(unix)))]
 mod platform {
     use std::time::Instant;
 
@@ -108,13 +133,8 @@ mod platform {
         }
 
         #[inline(always)]
-        pub(in crate::clock) fn nanos(&self, clock: OsClock) -> u64 {
-            match clock {
-                // Unlike `Instant`, this one runs on while the machine sleeps.
-                #[cfg(all(target_os = "macos", not(miri)))]
-                OsClock::Raw => super::nanos_of(libc::CLOCK_MONOTONIC_RAW),
-                _ => self.0.elapsed().as_nanos() as u64,
-            }
+        pub(in crate::clock) fn nanos(&self, _: OsClock) -> u64 {
+            self.0.elapsed().as_nanos() as u64
         }
     }
 }

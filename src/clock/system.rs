@@ -1,11 +1,11 @@
 //! The machine's clocks as the quick, the steady and the wall clock that [`super::spans`] needs.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::os::{self, Os, OsClock};
 use super::spans::Clocks;
 use super::{clamp, counter};
+use crate::platform::sync::Ordering;
 use crate::time::TICKS_PER_NANO;
 
 /// A scale is the ticks in 2^32 counts of the CPU's counter.
@@ -78,12 +78,23 @@ pub(super) fn scaled(count: u64, scale: u64) -> u64 {
 }
 
 /// The scale of the CPU's counter, if it can be trusted. The first call measures it.
+///
+/// Threads that race each measure, and all take the first result. None waits for another, since in
+/// the child of a `fork` that wait would never end.
 pub(super) fn counter_scale() -> Option<u64> {
-    static SCALE: OnceLock<Option<u64>> = OnceLock::new();
-    *SCALE.get_or_init(|| {
+    const UNMEASURED: u64 = 0;
+    const DISTRUSTED: u64 = u64::MAX;
+    // Relaxed, throughout: it publishes nothing else, so no model needs to see it either.
+    static SCALE: core::sync::atomic::AtomicU64 = core::sync::atomic::AtomicU64::new(UNMEASURED);
+    let mut scale = SCALE.load(Ordering::Relaxed);
+    if scale == UNMEASURED {
         let is_trusted = os::HAS_CLOCKS && counter::is_trusted();
-        is_trusted.then(|| calibrate(&Os::new(), counter::stated_hertz()))?
-    })
+        let measured = is_trusted.then(|| calibrate(&Os::new(), counter::stated_hertz()));
+        let own = measured.flatten().unwrap_or(DISTRUSTED);
+        let swap = SCALE.compare_exchange(UNMEASURED, own, Ordering::Relaxed, Ordering::Relaxed);
+        scale = swap.err().unwrap_or(own);
+    }
+    (scale != DISTRUSTED).then_some(scale)
 }
 
 /// A stated rate is exact, but firmware can get it wrong. It counts if the measurement is within 1%.

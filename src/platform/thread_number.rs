@@ -1,22 +1,17 @@
 //! Small numbers for threads, reused when a thread ends.
 //!
-//! No two living threads hold one number below [`EXCLUSIVE`]. A number changes hands through a
-//! mutex, so all that its last holder wrote happens before all that the next one reads.
+//! No two living threads hold one number below [`EXCLUSIVE`], and all that a number's last holder
+//! wrote happens before all that the next one reads. There is no lock for a `fork` to copy.
 
 use std::cell::Cell;
-use std::sync::{Mutex, PoisonError};
+// Not those of `sync`: these are static, and outlive any one run of a model.
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 /// Numbers from here on may be shared.
 pub(crate) const EXCLUSIVE: usize = 256;
 const UNNUMBERED: usize = usize::MAX;
 
-struct Numbers {
-    held: [bool; EXCLUSIVE],
-    last_spare: u8,
-}
-
-/// Nothing panics under this lock.
-static NUMBERS: Mutex<Numbers> = Mutex::new(Numbers { held: [false; EXCLUSIVE], last_spare: 0 });
+static IS_HELD: [AtomicBool; EXCLUSIVE] = [const { AtomicBool::new(false) }; EXCLUSIVE];
 
 thread_local! {
     // Apart from its destructor, so that reading it is one load.
@@ -30,26 +25,21 @@ pub(crate) fn current() -> usize {
     NUMBER.get()
 }
 
-/// Gives this thread the lowest free number, unless it has one or would have to wait.
+/// Gives this thread the lowest free number, unless it has one or is ending.
 pub(crate) fn draw() -> usize {
-    if NUMBER.get() == UNNUMBERED
-        && GIVE_BACK.try_with(|_| ()).is_ok()
-        && let Ok(mut numbers) = NUMBERS.try_lock()
-    {
-        NUMBER.set(numbers.take());
+    if NUMBER.get() == UNNUMBERED && GIVE_BACK.try_with(|_| ()).is_ok() {
+        NUMBER.set(take());
     }
     NUMBER.get()
 }
 
-impl Numbers {
-    fn take(&mut self) -> usize {
-        if let Some(number) = self.held.iter().position(|held| !held) {
-            self.held[number] = true;
-            return number;
-        }
-        self.last_spare = self.last_spare.wrapping_add(1);
-        EXCLUSIVE + usize::from(self.last_spare)
-    }
+#[cold]
+fn take() -> usize {
+    static NEXT_SPARE: AtomicU8 = AtomicU8::new(0);
+    // Acquire: with the store that gave the number back.
+    let exclusive = IS_HELD.iter().position(|is_held| !is_held.swap(true, Ordering::Acquire));
+    // Relaxed: it only spreads the threads out.
+    exclusive.unwrap_or_else(|| EXCLUSIVE + usize::from(NEXT_SPARE.fetch_add(1, Ordering::Relaxed)))
 }
 
 struct GiveBack;
@@ -59,7 +49,8 @@ impl Drop for GiveBack {
         // Destructors that run after this one may still record.
         let number = NUMBER.replace(EXCLUSIVE);
         if number < EXCLUSIVE {
-            NUMBERS.lock().unwrap_or_else(PoisonError::into_inner).held[number] = false;
+            // Release: with the swap in `take`.
+            IS_HELD[number].store(false, Ordering::Release);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::ptr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 
 use super::line::Line;
@@ -12,6 +12,7 @@ use super::serve::serve;
 use super::sleeper::Sleeper;
 use crate::Limiter;
 use crate::limiter::listener::Listener;
+use crate::platform::fork;
 use crate::platform::sync::{AtomicBool, Ordering, fence};
 use crate::request::Claim;
 
@@ -23,8 +24,15 @@ thread_local! {
 }
 
 /// Made when a table gets its first sleeper.
-#[derive(Default)]
-struct Lines([Shard; SHARDS]);
+///
+/// The child of a `fork` never touches its copy, whose sleepers are the parent's to serve and whose
+/// locks may be held by threads that the child lacks. It chains lines of its own to it.
+struct Lines {
+    shards: [Shard; SHARDS],
+    /// The [`fork::count`] of the process that made them.
+    forks: u64,
+    in_child: OnceLock<Box<Lines>>,
+}
 
 #[derive(Default)]
 struct Shard {
@@ -35,18 +43,34 @@ struct Shard {
 }
 
 impl Lines {
+    fn new() -> Box<Self> {
+        let (shards, forks) = (Default::default(), fork::count());
+        Box::new(Self { shards, forks, in_child: OnceLock::new() })
+    }
+
+    /// This process's lines if it has any, and otherwise those of the nearest ancestor that had.
+    fn latest(&self) -> &Self {
+        self.in_child.get().map_or(self, |lines| lines.latest())
+    }
+
+    fn own(&self) -> Option<&Self> {
+        Some(self.latest()).filter(|lines| lines.forks == fork::count())
+    }
+
+    /// The first of the chain.
     fn of(limiter: &Limiter) -> Option<&Self> {
         let listener: &dyn Any = &**limiter.shared.listener.get()?;
         listener.downcast_ref()
     }
 
     fn shard(&self, tag: u64) -> &Shard {
-        &self.0[(tag >> 32) as usize % SHARDS]
+        &self.shards[(tag >> 32) as usize % SHARDS]
     }
 
     /// Runs `act` on the line of `tag`, or with `None` on every line.
     fn each(&self, tag: Option<u64>, mut act: impl FnMut(&mut Line)) {
-        let shards = tag.map_or(&self.0[..], |tag| std::slice::from_ref(self.shard(tag)));
+        let Some(own) = self.own() else { return };
+        let shards = tag.map_or(&own.shards[..], |tag| std::slice::from_ref(own.shard(tag)));
         // Relaxed: the lock guards the lines, and `amended` has the fence that it needs.
         for shard in shards.iter().filter(|shard| shard.is_in_use.load(Ordering::Relaxed)) {
             if HOLDS_A_LOCK.get() {
@@ -172,6 +196,16 @@ impl<'a> Locked<'a> {
 }
 
 fn shard_of(claim: &Claim) -> &Shard {
-    claim.limiter.shared.listener.get_or_init(|| Box::new(Lines::default()));
-    Lines::of(&claim.limiter).expect("lines are a table's only listener").shard(claim.tag)
+    let limiter = &claim.limiter;
+    Lines::of(limiter).and_then(Lines::own).unwrap_or_else(|| make_lines(limiter)).shard(claim.tag)
+}
+
+/// A fork in the middle would leave its child a `OnceLock` that is never set.
+#[cold]
+fn make_lines(limiter: &Limiter) -> &Lines {
+    fork::hold_off(|| {
+        limiter.shared.listener.get_or_init(|| Lines::new());
+        let first = Lines::of(limiter).expect("lines are a table's only listener");
+        first.own().unwrap_or_else(|| first.latest().in_child.get_or_init(Lines::new))
+    })
 }

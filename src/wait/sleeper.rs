@@ -13,6 +13,7 @@ use super::lines::{Locked, with_line};
 use super::serve::{RETRY, Round, serve};
 use crate::Decision;
 use crate::clock::Timeline;
+use crate::platform::fork;
 use crate::platform::sync::serial_number;
 use crate::request::{Claim, OnDrop, Order, Ticket};
 use crate::time::{self, Ticks};
@@ -29,11 +30,39 @@ pub(super) struct Sleeper {
     pub(super) deadline: Ticks,
     /// Another like it will follow as soon as it is served.
     pub(super) is_pacer: bool,
+    /// The [`fork::count`] of the process in whose lines it stands.
+    forks: u64,
     /// Set under the locks of its lines, as it leaves them.
     answer: Mutex<Option<Served>>,
 }
 
 impl Sleeper {
+    /// A new sleeper, at the back of its lines.
+    fn line_up(
+        lines: &mut Locked<'_>,
+        claims: &[Claim],
+        (arrived, deadline): (Ticks, Ticks),
+        is_pacer: bool,
+    ) -> Arc<Self> {
+        let sleeper = Arc::new(Self {
+            // The locks order the numbers of any two sleepers that share a line.
+            number: serial_number(),
+            claims: claims.into(),
+            arrived,
+            deadline,
+            is_pacer,
+            forks: fork::count(),
+            answer: Mutex::new(None),
+        });
+        sleeper.standing().for_each(|claim| lines.open(claim).join(&sleeper, claim.cost));
+        sleeper
+    }
+
+    /// Whether it is a copy that a `fork` made. Its place and its answer are then the parent's.
+    fn is_inherited(&self) -> bool {
+        self.forks != fork::count()
+    }
+
     /// The claims that it stands in line for.
     pub(super) fn standing(&self) -> impl Iterator<Item = &Claim> {
         self.claims.iter().filter(|claim| claim.cost > 0)
@@ -205,17 +234,7 @@ fn join(claims: &[Claim], stay: Stay) -> Result<Arc<Sleeper>, Decision> {
         // A turn that was in time must not be refused because a timer was late.
         deadline = (arrived + claims[0].timer_slack()).saturating_add(time::ticks(max_wait));
     }
-    let sleeper = Arc::new(Sleeper {
-        // The locks order the numbers of any two sleepers that share a line.
-        number: serial_number(),
-        claims: claims.into(),
-        arrived,
-        deadline,
-        is_pacer: matches!(stay, Stay::Pacing),
-        answer: Mutex::new(None),
-    });
-    sleeper.standing().for_each(|claim| lines.open(claim).join(&sleeper, claim.cost));
-    Ok(sleeper)
+    Ok(Sleeper::line_up(&mut lines, claims, (arrived, deadline), matches!(stay, Stay::Pacing)))
 }
 
 fn wait_of(lines: &mut Locked<'_>, claim: &Claim, number: Option<u64>) -> Ticks {
@@ -232,6 +251,12 @@ impl InLine {
 
     /// Serves the lines. Gives the answer, or the time to look again unless `waker` is woken.
     fn look(&mut self, waker: &Waker) -> ControlFlow<Served, Ticks> {
+        if self.sleeper.is_inherited() {
+            let Sleeper { ref claims, arrived, deadline, is_pacer, .. } = *self.sleeper;
+            let own =
+                Sleeper::line_up(&mut Locked::new(claims), claims, (arrived, deadline), is_pacer);
+            (self.sleeper, self.alarm) = (own, None);
+        }
         let sleeper = &self.sleeper;
         if let Some(answer) = sleeper.answer().take() {
             return Break(answer);
@@ -281,6 +306,9 @@ impl InLine {
 
 impl Drop for InLine {
     fn drop(&mut self) {
+        if self.sleeper.is_inherited() {
+            return;
+        }
         let (mut round, mut lines) = (Round::default(), Locked::new(&self.sleeper.claims));
         if lines.holds(&self.sleeper) {
             round.dismiss(&mut lines, &self.sleeper, false);

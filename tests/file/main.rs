@@ -13,6 +13,8 @@ mod damage;
 #[cfg(target_os = "linux")]
 mod floors;
 #[cfg(target_os = "linux")]
+mod forks;
+#[cfg(target_os = "linux")]
 mod format;
 #[cfg(target_os = "linux")]
 mod kinds;

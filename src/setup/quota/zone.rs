@@ -10,6 +10,7 @@ use jiff::{Timestamp, ToSpan};
 use super::MAX_ZONE_BYTES;
 use super::calendar::Unit;
 use crate::Error;
+use crate::platform::fork;
 
 /// `None` is UTC, which needs no database.
 #[derive(Clone, Copy)]
@@ -20,6 +21,11 @@ impl Zone {
 
     /// Ignores letter case.
     pub(super) fn named(name: &str) -> Result<Self, Error> {
+        // The database has locks of its own, and holds them while it reads files.
+        fork::hold_off(|| Self::find(name))
+    }
+
+    fn find(name: &str) -> Result<Self, Error> {
         /// Only names from the database get here, so it stays small.
         static KNOWN: Mutex<Vec<Zone>> = Mutex::new(Vec::new());
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
