@@ -37,6 +37,7 @@ impl Limiter {
         self.engine().finish_change();
         if Some(quota) != self.engine().current_quota() {
             self.shared.amend(None, || self.engine().change_rule(quota, rule));
+            self.align_windows();
         }
     }
 }

@@ -4,6 +4,10 @@
 
 pub(super) use arch::{is_trusted, ordered_read, read, stated_hertz};
 
+/// Whether this build can read a counter that another process on the machine reads.
+pub(super) const IS_READABLE: bool =
+    cfg!(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)));
+
 #[cfg(all(target_arch = "x86_64", not(miri)))]
 mod arch {
     use std::arch::x86_64::{__cpuid, _mm_lfence, _rdtsc};

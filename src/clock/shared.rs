@@ -10,13 +10,13 @@ use std::sync::Arc;
 use super::os::{self, Os};
 use super::spans::Spans;
 use super::system::{self, System};
-use super::{Choice, Clock};
+use super::{Choice, Clock, counter};
 use crate::platform::sync::{AtomicU64, Ordering};
-use crate::time::{LEAD, TICKS_PER_NANO};
+use crate::time::{LEAD, TICKS_PER_NANO, Ticks};
 use crate::{Error, ErrorKind};
 
-/// Plain words, which mean the same in every process until the machine restarts. Only `spans`
-/// changes after [`begin`](Self::begin), and whoever hands the struct on orders the rest: Relaxed.
+/// Plain words, which mean the same in every process until the machine restarts. Only `spans` and
+/// `period` change after [`begin`](Self::begin). Whoever hands the struct on orders the rest: Relaxed.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct SharedTime {
@@ -25,6 +25,8 @@ pub(crate) struct SharedTime {
     kind: AtomicU64,
     /// The start of life, in nanoseconds since the Unix epoch. Signed.
     origin: AtomicU64,
+    /// The period of a fixed window, in ticks. Zero for other algorithms.
+    period: AtomicU64,
 }
 
 const OS: u64 = 0;
@@ -53,14 +55,40 @@ impl SharedTime {
         self.origin.load(Ordering::Relaxed) as i64
     }
 
+    fn period(&self) -> Ticks {
+        // Relaxed: a period that is out of date steers one span the wrong way, and no more.
+        self.period.load(Ordering::Relaxed)
+    }
+
+    /// Stores what `current` returns, which another process may be changing meanwhile.
+    pub(super) fn set_period(&self, current: impl Fn() -> Ticks) {
+        loop {
+            let period = current();
+            // AcqRel: whoever overwrites a newer period then sees the quota that it came from.
+            self.period.swap(period, Ordering::AcqRel);
+            if current() == period {
+                return;
+            }
+        }
+    }
+
+    /// The time, in a new span if need be.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn renew(&self, system: &System, origin: i64) -> Ticks {
+        self.spans.renew(system, origin, self.period())
+    }
+
     /// The machine's clocks as `spans` expects them, or `None` if `clock` tells the time itself.
     pub(super) fn system_for(&self, clock: &Clock) -> Result<Option<System>, Error> {
         let (kind, is_system) = (self.kind.load(Ordering::Relaxed), clock.is_system());
-        let may_count = || matches!(clock.0, Choice::System) && system::counter_scale().is_some();
+        // Even if the kernel has stopped trusting the counter: the table's other users still read
+        // it, and it cannot put the time out by more than a span.
+        let may_count = matches!(clock.0, Choice::System) && counter::IS_READABLE;
         let needed = match kind {
             GIVEN if !is_system => return Ok(None),
             GIVEN => "a manual, cached or custom clock",
-            scale if is_system && (scale == OS || may_count()) => {
+            scale if is_system && (scale == OS || may_count) => {
                 return Ok(Some(System { machine: Os::new(), scale }));
             }
             OS => "the OS's clock",
@@ -101,6 +129,12 @@ impl SharedTime {
         self.kind.load(Ordering::Relaxed)
     }
 
+    /// Whether the table keeps time by the CPU's counter, and a new one in this process would not.
+    #[allow(dead_code)]
+    pub(crate) fn counter_is_distrusted(&self) -> bool {
+        !matches!(self.kind(), OS | GIVEN) && system::counter_scale().is_none()
+    }
+
     pub(crate) fn is_given(kind: u64) -> bool {
         kind == GIVEN
     }
@@ -117,7 +151,7 @@ impl SharedTime {
 
     /// Whether the time can have got to where it is since `bearing`, which is from this boot.
     pub(crate) fn follows_from(&self, bearing: [u64; 2]) -> bool {
-        self.kind() == GIVEN || self.spans.follows_from(&without_counter(), bearing)
+        self.kind() == GIVEN || self.spans.follows_from(&without_counter(), bearing, self.period())
     }
 
     /// Whether words from a file are what its checksummed header says, and in range.

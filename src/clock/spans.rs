@@ -4,7 +4,7 @@
 //! outside the span is never used: the caller opens the next span where the steady clock plus `lead`
 //! says that time has got to. That one rule also absorbs a reset, a leap or a wrong rate of the quick
 //! clock, none of which can put time out by more than a span. Each opening moves `lead` a little
-//! towards the wall clock.
+//! towards the wall clock, or a lot if fixed windows are out of step with it.
 //!
 //! Time does not go back, because each span begins at or after the end of the last and has one
 //! offset. Only a quick clock that itself steps back by less than a span shows through.
@@ -25,6 +25,9 @@ pub(crate) const SPAN: Ticks = 10_000 * MICROSECOND;
 /// The pull towards the wall clock is at most one part in this many: 244 in a million, which is more
 /// than twice the error of an ordinary crystal.
 pub(crate) const STEERING: u64 = 4_096;
+
+/// Fixed windows that are further than this from the wall clock's are brought back quickly.
+const OUT_OF_STEP: Ticks = 1_000_000 * MICROSECOND;
 
 /// A sample that took longer than this was interrupted, and its clocks do not belong together.
 const WIDEST_SAMPLE: Ticks = 20 * MICROSECOND;
@@ -113,19 +116,20 @@ impl Spans {
         self.offset.load(Ordering::Acquire)
     }
 
-    /// The time, in a new span if need be. `origin` is what [`begin`](Self::begin) returned.
+    /// The time, in a new span if need be. `origin` is what [`begin`](Self::begin) returned, and
+    /// `period` is that of the limiter's fixed windows, or zero.
     #[cold]
     #[inline(never)]
-    pub(crate) fn renew(&self, clocks: &impl Clocks, origin: i64) -> Ticks {
+    pub(crate) fn renew(&self, clocks: &impl Clocks, origin: i64, period: Ticks) -> Ticks {
         loop {
-            if let Some(time) = self.try_renew(clocks, origin) {
+            if let Some(time) = self.try_renew(clocks, origin, period) {
                 return time;
             }
         }
     }
 
     /// `None` if another thread has made a step first.
-    fn try_renew(&self, clocks: &impl Clocks, origin: i64) -> Option<Ticks> {
+    fn try_renew(&self, clocks: &impl Clocks, origin: i64, period: Ticks) -> Option<Ticks> {
         let end = self.end.load(Ordering::Acquire);
         let (offset, mut lead) = (self.offset(), self.lead.load(Ordering::Acquire));
         let sample = Sample::take(clocks);
@@ -156,7 +160,8 @@ impl Spans {
                 return Some(end);
             }
             let time = from_end_on(by_steady(lead));
-            let steered = towards_wall(time, time.saturating_sub(start), sample.wall, origin);
+            let steered =
+                towards_wall(time, time.saturating_sub(start), sample.wall, origin, period);
             lead = replace(&self.lead, lead, for_next_span(steered.wrapping_sub(sample.steady)))?;
         }
         let mut time = from_end_on(by_steady(lead));
@@ -186,11 +191,18 @@ impl Spans {
 
     /// Whether steering can have led from an earlier bearing to the present words. A wrong `offset`
     /// needs no test, since it is like a jump of the quick clock.
-    pub(super) fn follows_from(&self, clocks: &impl Clocks, [steady_then, then]: [u64; 2]) -> bool {
+    pub(super) fn follows_from(
+        &self,
+        clocks: &impl Clocks,
+        [steady_then, then]: [u64; 2],
+        period: Ticks,
+    ) -> bool {
         let (start, [steady, time]) = (self.start(), self.bearing(clocks));
         let elapsed = (steady.wrapping_sub(steady_then) as i64).max(0) as u64;
         let (expected, leeway) = (then.saturating_add(elapsed), elapsed / (STEERING / 2));
         let [time, expected] = [time, expected].map(|it| it.min(END_OF_LIFE));
+        let (back, forward) = if period == 0 { (0, 0) } else { quick_steering(elapsed) };
+        let leeway = leeway + if time < expected { back } else { forward };
         time.abs_diff(expected) <= leeway + LONGEST_PAUSE && start <= time + LONGEST_PAUSE
     }
 }
@@ -214,10 +226,27 @@ impl Sample {
 }
 
 /// `time`, moved as far towards the wall clock as `elapsed` allows.
-fn towards_wall(time: Ticks, elapsed: Ticks, wall: u64, origin: i64) -> Ticks {
+///
+/// Fixed windows turn at the right moments from any whole number of periods away, so they make for
+/// the nearest such time. They may also hurry there: that stretches or shortens a window, but each
+/// still comes only once.
+fn towards_wall(time: Ticks, elapsed: Ticks, wall: u64, origin: i64, period: Ticks) -> Ticks {
     let wall = (i128::from(wall) - i128::from(origin)) * i128::from(TICKS_PER_NANO);
-    let most = elapsed / STEERING;
-    wall.clamp((time - most).into(), (time + most).into()) as Ticks
+    let mut gap = wall - i128::from(time);
+    let (mut back, mut forward) = (elapsed / STEERING, elapsed / STEERING);
+    if period != 0 {
+        let half = i128::from(period / 2);
+        gap = (gap + half).rem_euclid(period.into()) - half;
+        if gap.abs() > OUT_OF_STEP.into() {
+            (back, forward) = quick_steering(elapsed);
+        }
+    }
+    (i128::from(time) + gap.clamp(-i128::from(back), forward.into())) as Ticks
+}
+
+/// How far back and forward time may be moved in `elapsed`: it runs at half to double speed.
+fn quick_steering(elapsed: Ticks) -> (Ticks, Ticks) {
+    (elapsed / 2, elapsed)
 }
 
 /// The first number from `value` up that has the low bits of `count`.

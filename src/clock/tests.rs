@@ -88,21 +88,31 @@ struct Rig {
     system: System<StandIn>,
     spans: Spans,
     origin: i64,
+    period: Ticks,
 }
 
 impl Rig {
     fn on(machine: &StandIn, quick: Quick) -> Arc<Self> {
+        Self::for_windows(machine, quick, Duration::ZERO)
+    }
+
+    fn for_windows(machine: &StandIn, quick: Quick, period: Duration) -> Arc<Self> {
         let scale = match quick {
             Quick::Counter => calibrate(machine, None).unwrap(),
             Quick::Os => 0,
         };
         let (system, spans) = (System { machine: machine.clone(), scale }, Spans::default());
-        Arc::new(Self { origin: spans.begin(&system, LEAD), system, spans })
+        Arc::new(Self {
+            origin: spans.begin(&system, LEAD),
+            system,
+            spans,
+            period: time::ticks(period),
+        })
     }
 
     fn now(&self) -> Ticks {
         let usual = self.spans.within_span(|| self.system.quick());
-        usual.unwrap_or_else(|| self.spans.renew(&self.system, self.origin))
+        usual.unwrap_or_else(|| self.spans.renew(&self.system, self.origin, self.period))
     }
 
     fn unix_time(&self) -> Duration {
@@ -228,6 +238,75 @@ fn a_stepped_wall_clock_is_followed_slowly_and_refills_nobody() {
         }
         machine.sleep(171 * DAY);
         assert!(rig.unix_time().abs_diff(machine.wall()) < MILLI);
+    }
+}
+
+fn step_wall(machine: &StandIn, hours: i32) {
+    let step = hours.unsigned_abs() * HOUR;
+    machine.with(|it| it.wall = if hours > 0 { it.wall + step } else { it.wall - step });
+}
+
+#[test]
+fn after_a_step_of_the_wall_clock_a_day_soon_turns_at_midnight_and_refills_nobody_twice() {
+    const STEP: Duration = Duration::from_secs(30);
+    let quotas = [
+        Quota::per_day(1),
+        #[cfg(feature = "calendar")]
+        Quota::per_day(1).in_zone("UTC").unwrap(),
+    ];
+    for quota in quotas {
+        for (hours, uptime) in [3, -3, 11, -11, 27, -21].map(|it| [(it, 1), (it, 23)]).concat() {
+            let machine = StandIn::up_for(uptime * HOUR);
+            let rig = Rig::for_windows(&machine, Quick::Counter, DAY);
+            let limiter = rig.limiter(Algorithm::FixedWindow, quota);
+            assert!(limiter.check(1).is_allowed());
+            step_wall(&machine, hours);
+            let turns = [(); 3].map(|()| {
+                while rig.admitted(&limiter, 1, STEP) == 0 {}
+                machine.wall()
+            });
+            let case = format!("{quota}, stepped by {hours} h at {uptime}:00: {turns:?}");
+            assert!(turns[1].as_secs() % DAY.as_secs() <= STEP.as_secs(), "{case}");
+            assert!(turns[1] - turns[0] > DAY / 2, "{case}");
+            assert!((turns[2] - turns[1]).abs_diff(DAY) <= STEP, "{case}");
+        }
+    }
+}
+
+#[test]
+fn windows_get_back_in_step_at_half_to_double_speed_and_time_never_goes_back() {
+    for (hours, step) in [3, -3].map(|it| [(it, MILLI), (it, 15 * MILLI), (it, SECOND)]).concat() {
+        let machine = StandIn::up_for(HOUR);
+        let rig = Rig::for_windows(&machine, Quick::Counter, DAY);
+        #[cfg(all(feature = "file", target_os = "linux"))]
+        let bearing = rig.spans.bearing(&rig.system);
+        step_wall(&machine, hours);
+        let before = rig.now();
+        let times = (0..6_000).map(|_| {
+            machine.sleep(step);
+            rig.now()
+        });
+        assert!(times.is_sorted());
+        let speed = (rig.now() - before) as f64 / time::ticks(6_000 * step) as f64;
+        let expected = if hours > 0 { 1.9..2.001 } else { 0.499..0.7 };
+        assert!(expected.contains(&speed), "{hours} h, every {step:?}: {speed}");
+        #[cfg(all(feature = "file", target_os = "linux"))]
+        {
+            assert!(rig.spans.follows_from(&rig.system, bearing, rig.period));
+            assert!(!rig.spans.follows_from(&rig.system, bearing, 0));
+        }
+    }
+}
+
+#[test]
+fn windows_ignore_a_step_of_whole_periods() {
+    for hours in [3, -3] {
+        let machine = StandIn::up_for(HOUR);
+        let rig = Rig::for_windows(&machine, Quick::Counter, HOUR);
+        step_wall(&machine, hours);
+        let before = rig.now();
+        machine.sleep(DAY);
+        assert!((rig.now() - before).abs_diff(time::ticks(DAY)) < time::ticks(MILLI));
     }
 }
 

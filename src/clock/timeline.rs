@@ -132,6 +132,13 @@ impl Timeline {
         self.origin.into()
     }
 
+    /// Keeps windows of the period that `current` returns in step with the wall clock. Zero is none.
+    pub(crate) fn align_windows(&self, current: impl Fn() -> Ticks) {
+        if self.system.is_some() {
+            self.shared.set_period(current);
+        }
+    }
+
     pub(crate) fn can_step_back(&self) -> bool {
         matches!(self.clock.0, Choice::Manual(_) | Choice::Custom(_))
     }
@@ -203,8 +210,9 @@ impl Timeline {
     #[inline(never)]
     fn now_by_call(&self) -> Ticks {
         let Some(system) = &self.system else { return self.ticks_at(self.clock.unix_nanos()) };
-        let spans = &self.shared.spans;
-        spans.within_span(|| system.quick()).unwrap_or_else(|| spans.renew(system, self.origin))
+        let shared = &*self.shared;
+        let usual = shared.spans.within_span(|| system.quick());
+        usual.unwrap_or_else(|| shared.renew(system, self.origin))
     }
 
     /// For a clock that tells Unix time itself.

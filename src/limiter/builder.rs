@@ -199,7 +199,10 @@ impl Builder {
             listener: Default::default(),
         };
         let cached = CachedRule::own(config.first_rule, 0, &config);
-        Ok(Limiter { shared: Arc::new(shared), hasher, cached, quota: shape.settings.quota })
+        let limiter =
+            Limiter { shared: Arc::new(shared), hasher, cached, quota: shape.settings.quota };
+        limiter.align_windows();
+        Ok(limiter)
     }
 
     /// Builds a limiter without keys. The capacity and the seed do not matter.

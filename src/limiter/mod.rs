@@ -1,5 +1,6 @@
 //! The limiter's public face and its set-up: it gives the engine memory, a clock and hashed keys.
 
+mod align;
 mod builder;
 mod check;
 #[cfg(feature = "file")]

@@ -72,7 +72,7 @@ fn two_threads_read_twice(upset: Upset) {
                 for _ in 0..2 {
                     let (earlier, called) = (latest.load(Ordering::Acquire), clocks.truth());
                     let usual = spans.within_span(|| clocks.quick());
-                    let now = usual.unwrap_or_else(|| spans.renew(clocks, origin));
+                    let now = usual.unwrap_or_else(|| spans.renew(clocks, origin, 0));
                     let most = LEAD + clocks.truth() + clocks.truth() / STEERING + SPAN;
                     assert!(now >= earlier, "the requirement fails: time goes back");
                     assert!(now + SPAN >= LEAD + called, "the requirement fails: time lags");
