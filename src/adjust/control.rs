@@ -34,10 +34,25 @@ impl Limiter {
 
     /// The caller has the turn.
     pub(crate) fn change_quota(&self, quota: Quota, rule: &Rule) {
-        self.engine().finish_change();
-        if Some(quota) != self.engine().current_quota() {
-            self.shared.amend(None, || self.engine().change_rule(quota, rule));
-            self.align_windows();
+        Self::change_quotas(&[(self, quota, *rule)]);
+    }
+
+    /// The caller has each table's turn. All the quotas come into force before any table is walked, so
+    /// that a process which dies during the walks leaves them all changed.
+    pub(crate) fn change_quotas(changes: &[(&Self, Quota, Rule)]) {
+        changes.iter().for_each(|(limiter, ..)| limiter.engine().finish_change());
+        let is_new = |(limiter, quota, _): &&(&Self, Quota, Rule)| {
+            Some(*quota) != limiter.engine().current_quota()
+        };
+        let changes = Vec::from_iter(changes.iter().filter(is_new));
+        for (limiter, quota, rule) in &changes {
+            limiter.shared.announce_amendment(None);
+            limiter.engine().begin_change(*quota, rule);
+        }
+        for (limiter, ..) in changes {
+            limiter.engine().finish_change();
+            limiter.shared.end_amendment(None);
+            limiter.align_windows();
         }
     }
 }
@@ -97,8 +112,8 @@ impl Control {
     }
 
     /// Changes the quota of the limiter and its clones. Each key keeps the units that it has in
-    /// use, up to the new burst. The rest is forgiven, so lowering a quota and raising it again
-    /// refills a key. Plans keep their own quotas.
+    /// use. What a lower quota cannot show is remembered until the old one would have paid it off,
+    /// so lowering a quota and raising it again refills nobody. Plans keep their own quotas.
     ///
     /// This call walks the whole table, and waits for any other change to end. Checks go on
     /// meanwhile, and each key changes over at some point during the call.
@@ -110,12 +125,7 @@ impl Control {
     /// In a mapped file, also if a stopped process keeps another change open for five seconds.
     pub fn set_quota(&self, quota: Quota) -> Result<(), Error> {
         let (Self(limiter), rule) = (self, self.rule_for(quota)?);
-        limiter.in_turn(|| limiter.change_quota(quota, &rule))
-    }
-
-    #[cfg(feature = "policy")]
-    pub(crate) fn accepts(&self, quota: Quota) -> bool {
-        self.rule_for(quota).is_ok()
+        limiter.turn().map(|_turn| limiter.change_quota(quota, &rule))
     }
 
     fn rule_for(&self, quota: Quota) -> Result<Rule, Error> {

@@ -14,6 +14,7 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
+use crate::limiter::debts::Merge;
 use crate::platform::sync::{AtomicBool, Ordering, fence, fence_after_swap};
 use crate::{Decision, Limiter};
 
@@ -22,6 +23,8 @@ use crate::{Decision, Limiter};
 pub(crate) struct Generation {
     pub(crate) limiter: Arc<Limiter>,
     link: Arc<Link>,
+    /// The handle that `link` refers to.
+    _first: Arc<Limiter>,
 }
 
 struct Link {
@@ -52,7 +55,14 @@ impl Generation {
     pub(crate) fn new(limiter: Limiter) -> Self {
         let (limiter, has_heir) = (Arc::new(limiter), AtomicBool::new(false));
         let link = Link { limiter: Arc::downgrade(&limiter), has_heir, heir: OnceLock::new() };
-        Self { limiter, link: Arc::new(link) }
+        Self { _first: Arc::clone(&limiter), limiter, link: Arc::new(link) }
+    }
+
+    /// Puts the handle under the quota now in force, so that its checks take the usual path.
+    pub(crate) fn catch_up(&mut self) {
+        if !self.limiter.engine().is_up_to_date() {
+            self.limiter = Arc::new(self.limiter.caught_up());
+        }
     }
 
     /// Call it after each charge to `limiter`. It charges the tables that have replaced that one, and
@@ -80,16 +90,17 @@ impl Generation {
     }
 
     /// `heir` must hash keys as this table does. Reloads take turns, so a table gets one heir.
-    pub(crate) fn hand_over_to(&self, heir: &Self) {
+    /// Returns whether the heir had room for all the debts.
+    pub(crate) fn hand_over_to(&self, heir: &Self, merge: Merge) -> bool {
         // A permit that was passed on would never be given back.
         if self.limiter.quota().is_in_flight() || heir.limiter.quota().is_in_flight() {
-            return;
+            return true;
         }
         self.link.heir.get_or_init(|| Arc::clone(&heir.link));
         // Release: pairs with the load in `Link::heir`, which then finds the heir.
         self.link.has_heir.store(true, Ordering::Release);
         fence(Ordering::SeqCst); // Pairs with the check's fence.
-        heir.limiter.inherit_debts(&self.limiter);
+        self.limiter.debts().raise(&heir.limiter, merge)
     }
 }
 

@@ -20,11 +20,10 @@ use std::time::Duration;
 
 pub use cached::CachedClock;
 pub use manual::ManualClock;
-#[cfg(feature = "file")]
 pub(crate) use shared::{Home, SharedTime};
 #[cfg(feature = "tokio")]
 pub(crate) use sleep::Sleep;
-#[cfg(all(feature = "file", target_os = "linux"))]
+#[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
 pub(crate) use spans::SPAN;
 pub use timeline::Moment;
 pub(crate) use timeline::{CounterReading, Timeline};

@@ -102,7 +102,6 @@ impl SharedTime {
     }
 }
 
-#[cfg(feature = "file")]
 impl SharedTime {
     /// After [`begin`](Self::begin), goes on with an earlier life instead: from where the wall clock
     /// says that has got to, but on the system's clock never from before `last_seen`.
@@ -123,14 +122,13 @@ impl Clock {
     }
 }
 
-#[cfg(all(feature = "file", target_os = "linux"))]
+#[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
 impl SharedTime {
     pub(crate) fn kind(&self) -> u64 {
         self.kind.load(Ordering::Relaxed)
     }
 
     /// Whether the table keeps time by the CPU's counter, and a new one in this process would not.
-    #[allow(dead_code)]
     pub(crate) fn counter_is_distrusted(&self) -> bool {
         !matches!(self.kind(), OS | GIVEN) && system::counter_scale().is_none()
     }
@@ -161,7 +159,7 @@ impl SharedTime {
     }
 }
 
-#[cfg(all(feature = "file", target_os = "linux"))]
+#[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
 fn without_counter() -> System {
     System { machine: Os::new(), scale: OS }
 }
@@ -187,6 +185,7 @@ impl Home for crossbeam_utils::CachePadded<SharedTime> {
 }
 
 /// Reaches a [`SharedTime`] with one load, and keeps its home alive.
+#[derive(Clone)]
 pub(super) struct Link {
     time: NonNull<SharedTime>,
     _home: Arc<dyn Home>,

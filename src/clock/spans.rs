@@ -176,7 +176,7 @@ impl Spans {
 }
 
 /// For those who find the words in a file.
-#[cfg(all(feature = "file", target_os = "linux"))]
+#[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
 impl Spans {
     /// Where the current span began.
     pub(super) fn start(&self) -> Ticks {

@@ -44,6 +44,7 @@ impl Machine for Os {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct System<M = Os> {
     pub(super) machine: M,
     /// The counter's, or 0 if the quick clock is the OS's.

@@ -278,7 +278,7 @@ fn windows_get_back_in_step_at_half_to_double_speed_and_time_never_goes_back() {
     for (hours, step) in [3, -3].map(|it| [(it, MILLI), (it, 15 * MILLI), (it, SECOND)]).concat() {
         let machine = StandIn::up_for(HOUR);
         let rig = Rig::for_windows(&machine, Quick::Counter, DAY);
-        #[cfg(all(feature = "file", target_os = "linux"))]
+        #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
         let bearing = rig.spans.bearing(&rig.system);
         step_wall(&machine, hours);
         let before = rig.now();
@@ -290,7 +290,7 @@ fn windows_get_back_in_step_at_half_to_double_speed_and_time_never_goes_back() {
         let speed = (rig.now() - before) as f64 / time::ticks(6_000 * step) as f64;
         let expected = if hours > 0 { 1.9..2.001 } else { 0.499..0.7 };
         assert!(expected.contains(&speed), "{hours} h, every {step:?}: {speed}");
-        #[cfg(all(feature = "file", target_os = "linux"))]
+        #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
         {
             assert!(rig.spans.follows_from(&rig.system, bearing, rig.period));
             assert!(!rig.spans.follows_from(&rig.system, bearing, 0));

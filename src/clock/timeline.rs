@@ -59,6 +59,7 @@ pub(crate) struct CounterReading {
     ticks: u64,
 }
 
+#[derive(Clone)]
 pub(crate) struct Timeline {
     /// The CPU counter's, or 0 if that is not the clock.
     scale: u64,
@@ -86,7 +87,7 @@ impl Timeline {
     }
 
     /// The life that began at `origin`, on a clock that tells Unix time itself.
-    #[cfg(all(feature = "file", target_os = "linux"))]
+    #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
     pub(crate) fn resume(clock: Clock, origin: i64) -> Result<Self, Error> {
         Ok(Self { origin, ..Self::start(clock)? })
     }

@@ -14,7 +14,7 @@
 
 use core::cmp::Reverse;
 
-use super::algorithm::{Debt, Rule, State};
+use super::algorithm::{Debt, Owed, Rule, State};
 use super::floors::{Class, Floor};
 use super::table::Found;
 use super::veil::{LONGEST_WINDOW, REACH};
@@ -153,6 +153,7 @@ impl<'a, H: Host> Engine<'a, H> {
         // A reset may still be clearing a log's ring, and would clear the next key's entries too.
         if seen.is_changing_hands()
             || mark > floor.now && matches!(floor.rule(Class::Own), Rule::Log(_))
+            || mark > floor.now && self.has_own_arrears(slot, floor.epoch(Class::Own), floor.now)
         {
             return Some(None);
         }
@@ -172,7 +173,8 @@ impl<'a, H: Host> Engine<'a, H> {
         // A ring means the same under any quota.
         if plain.epoch() != floor.epoch(class) && rule.ring_words() == 0 {
             let old = self.rule_of_cell(cell, seen, plain.epoch())?;
-            (idle_at, state.word) = (old.idle_at(state.word, ring), rule.carry_over(&old, state).0);
+            (idle_at, state.word) =
+                (old.idle_at(state.word, ring), rule.carry_over(&old, state, Owed::NOTHING).word);
         }
         Some(rule.debt(state).map(|debt| Tenant { found, class, debt, free_at: mark.max(idle_at) }))
     }

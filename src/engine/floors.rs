@@ -47,8 +47,12 @@ impl Overflow {
         self.displaced_until.load(Ordering::Relaxed)
     }
 
+    pub(super) fn note_unpaid(&self, until: Ticks) {
+        raise(&self.paid_at, until);
+    }
+
     pub(super) fn note_displaced(&self, free_at: Ticks) {
-        raise(&self.paid_at, free_at);
+        self.note_unpaid(free_at);
         raise(&self.displaced_until, free_at);
     }
 
@@ -179,8 +183,8 @@ impl Overflow {
 pub(super) type Era<'a> = (Epoch, &'a Rule);
 
 impl<'a, H: Host> Engine<'a, H> {
-    pub(crate) fn has_floors(self) -> bool {
-        !self.0.region().floors.is_empty()
+    pub(crate) fn bends(self) -> bool {
+        self.0.config().bends
     }
 
     pub(crate) fn class(self) -> Class {
@@ -210,7 +214,7 @@ impl<'a, H: Host> Engine<'a, H> {
         let (now, rule) = (self.0.now(), uncached_rule.as_ref().unwrap_or(&cached.rule));
         plans.debt = first_rule.read_floor(plans.seen.word(), now);
         own.debt = self.read_under(own, (own_epoch, rule), now, |word, old| {
-            rule.carry_floor(old, word, now)
+            self.carry_floor(word, old, rule, now)
         })?;
         line.debt = self.read_under(line, (own_epoch, rule), now, |word, old| {
             self.carry_line(word, old, rule, now)
@@ -231,28 +235,33 @@ impl<'a, H: Host> Engine<'a, H> {
         })
     }
 
-    /// The debt that was seen in a cell. If that is of the last quota, `carry` gets its word and rule.
+    /// The debt that was seen in a cell. If that is of the last quota, `carry` gets its word and era.
     #[inline(always)]
     fn read_under(
         self,
         Level { cell, seen, .. }: Level<'_>,
         (epoch, rule): Era<'_>,
         now: Ticks,
-        carry: impl FnOnce(u64, &Rule) -> Debt,
+        carry: impl FnOnce(u64, Era<'_>) -> Debt,
     ) -> Option<Debt> {
         // A file of version 1 has zeros where the ceilings are.
         if seen.epoch() == epoch || !seen.is_plain() {
             return Some(rule.read_floor(seen.word(), now));
         }
-        Some(carry(seen.word(), &self.rule_of_cell(cell, seen, seen.epoch())?))
+        Some(carry(seen.word(), (seen.epoch(), &self.rule_of_cell(cell, seen, seen.epoch())?)))
     }
 
-    /// As `Rule::carry_floor`, for a line's floor. That also covers plans' keys, whose debts stay as
-    /// they are.
-    fn carry_line(self, word: u64, old: &Rule, new: &Rule, now: Ticks) -> Debt {
+    /// The debt of a floor's `word` from the `old` quota, with the arrears that `new` can show.
+    fn carry_floor(self, word: u64, (epoch, old): Era<'_>, new: &Rule, now: Ticks) -> Debt {
+        let arrears = self.arrears().of_floors(epoch, now);
+        new.read_floor(new.carry_floor(old, word, arrears, now).word, now)
+    }
+
+    /// The same for a line's floor. That also covers plans' keys, whose debts stay as they are.
+    fn carry_line(self, word: u64, old: Era<'_>, new: &Rule, now: Ticks) -> Debt {
         let ceiling_of_plans = &self.0.region().header.overflow.ceilings[Class::Plans as usize];
         let of_plans = match new.has_windows_of(&self.0.config().first_rule) {
-            true if old.has_windows_of(new) => word,
+            true if old.1.has_windows_of(new) => word,
             true => {
                 // With the fence in `Floor::raise`.
                 fence(Ordering::SeqCst);
@@ -260,34 +269,53 @@ impl<'a, H: Host> Engine<'a, H> {
             }
             false => 0,
         };
-        new.carry_floor(old, word, now).covering(new.read_floor(of_plans, now))
+        self.carry_floor(word, old, new, now).covering(new.read_floor(of_plans, now))
+    }
+
+    /// Before a change: notes what the `new` quota will not be able to show of any floor.
+    pub(super) fn note_arrears_of_floors(self, old: Era<'_>, new: Era<'_>, now: Ticks) {
+        let (region, before) = (self.0.region(), self.arrears().of_floors(old.0, now));
+        if !self.has_unpaid_floors(now) {
+            return;
+        }
+        let ceiling = &region.header.overflow.ceilings[Class::Own as usize];
+        for word in region.spilled.iter().chain([ceiling]).filter_map(|it| it.load().word_in(old.0))
+        {
+            self.raise_arrears_of_floors(
+                new.1.carry_floor(old.1, word, before, now).arrears,
+                new.0,
+                now,
+            );
+        }
     }
 
     /// Leaves nothing of the old epoch among the floors.
     pub(super) fn convert_floors(self, old: Era<'_>, new: Era<'_>) {
         let (region, overflow) = (self.0.region(), &self.0.region().header.overflow);
+        let keeps_zeros = old.1.has_windows_of(new.1) && !self.arrears().has_ever_had_any();
         let convert = |cell: &AtomicCell, carry: &dyn Fn(u64, Ticks) -> Debt| {
             while let seen = cell.load()
                 && let Some(word) = seen.word_in(old.0)
             {
                 // Most floors have never been raised, and need no clock.
-                let is_empty = word == 0 && old.1.has_windows_of(new.1);
+                let is_empty = word == 0 && keeps_zeros;
                 let now = (!is_empty).then(|| self.0.now());
                 let word = now.map_or(0, |now| new.1.write_floor(carry(word, now), now));
                 overflow.store(cell, seen, new, word);
             }
         };
         for cell in region.spilled.iter().chain([&overflow.ceilings[Class::Own as usize]]) {
-            convert(cell, &|word, now| new.1.carry_floor(old.1, word, now));
+            convert(cell, &|word, now| self.carry_floor(word, old, new.1, now));
         }
         for cell in region.floors {
-            convert(cell, &|word, now| self.carry_line(word, old.1, new.1, now));
+            convert(cell, &|word, now| self.carry_line(word, old, new.1, now));
         }
     }
 
     /// Forgets what every key without a slot owes.
     pub(crate) fn clear_floors(self) {
         let (region, header) = (self.0.region(), self.0.region().header);
+        self.arrears().clear_floors();
         let in_header = header.overflow.ceilings.iter().chain([&*header.shared_cell]);
         for cell in in_header.chain(region.floors).chain(region.spilled) {
             // A quota change may be giving the cell another epoch.
@@ -313,8 +341,9 @@ impl<'a, H: Host> Engine<'a, H> {
     pub(super) fn read_spilled(self, cell: &'a AtomicCell, floor: &Floor<'_>) -> Option<Level<'a>> {
         let level = Level { cell, seen: cell.load(), debt: Debt::NONE };
         let (epoch, rule, now) = (floor.epoch(Class::Own), floor.rule(Class::Own), floor.now);
-        let debt = self
-            .read_under(level, (epoch, rule), now, |word, old| rule.carry_floor(old, word, now))?;
+        let debt = self.read_under(level, (epoch, rule), now, |word, old| {
+            self.carry_floor(word, old, rule, now)
+        })?;
         let is_same_quota = Epoch::after(self.0.region().header.rules.changes()) == epoch;
         is_same_quota.then_some(Level { debt, ..level })
     }

@@ -42,6 +42,15 @@ impl Start {
         State::of_word(self.rule.start_with(self.debt, Ring::EMPTY, self.now), self.now)
     }
 
+    /// The same debt, for a key under `rule` that has a slot already.
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+    pub(crate) fn owed(&self, rule: &Rule) -> super::algorithm::Owed {
+        match rule.refills() {
+            true => rule.owed(self.state()),
+            false => super::algorithm::Owed::units(self.debt.units),
+        }
+    }
+
     /// What a check would answer, with nothing spent. `cost` is at most the limit.
     pub(super) fn peek(&self, cost: u64) -> Decision {
         if self.rule.ring_words() > 0 {
@@ -111,6 +120,7 @@ impl<'a, H: Host> Engine<'a, H> {
         if let Some(refusal) = refusal.filter(|it| !it.is_allowed()) {
             return cell.replace(seen, Cell::VACANT).then_some(refusal);
         }
+        self.start_arrears(slot, epoch, now);
         let ring = region.table.ring(slot);
         let state = State { word: rule.start_with(debt, ring, now), ring, now };
         let (veil, timing) = (self.first_veil(slot, rule, state), Timing::After);
@@ -142,8 +152,7 @@ impl<'a, H: Host> Engine<'a, H> {
     /// as when the key has been given a slot.
     #[inline(always)]
     pub(crate) fn make_room(self, tag: u64, need: Need, until_free: Ticks) -> Option<NoSlot> {
-        let wait =
-            if self.has_floors() { self.displace(tag, need, until_free)? } else { until_free };
+        let wait = if self.bends() { self.displace(tag, need, until_free)? } else { until_free };
         Some(NoSlot::Full(wait))
     }
 

@@ -52,34 +52,33 @@ impl<H: Host> Engine<'_, H> {
     }
 
     /// Covers the keys that `holder` covered in a table of `old_floors` floors, by the debt that
-    /// `debt_by` works out from the rule, the debt that is there, and the time.
+    /// `debt_by` works out for each floor. Returns whether this table has such floors or cells.
     pub(crate) fn take_over(
         self,
         (holder, old_floors): (Holder, usize),
-        debt_by: impl Fn(&Rule, Debt, Ticks) -> Debt,
-    ) {
+        debt_by: impl Fn(&Floor<'_>) -> Debt,
+    ) -> bool {
         let region = self.0.region();
         match holder {
+            Holder::Floor(_, _) if region.floors.is_empty() => return false,
             Holder::Floor(home, class) => {
                 let [home, old, new] = [home, old_floors, region.floors.len()].map(|it| it as u64);
                 for home in home * new / old..((home + 1) * new).div_ceil(old) {
                     until_some(|| {
                         let floor = self.read_floor(home as usize)?;
-                        floor.raise(class, debt_by(floor.rule(class), floor.debt(class), floor.now))
+                        floor.raise(class, debt_by(&floor))
                     });
                 }
             }
-            Holder::Spilled(index) => until_some(|| {
-                let Some(cell) = region.spilled.get(index) else { return Some(()) };
-                let floor = self.read_floor(0)?;
-                let level = self.read_spilled(cell, &floor)?;
-                floor.raise_level(
-                    level,
-                    Class::Own,
-                    debt_by(floor.rule(Class::Own), level.debt, floor.now),
-                )
-            }),
+            Holder::Spilled(index) => {
+                let Some(cell) = region.spilled.get(index) else { return false };
+                until_some(|| {
+                    let floor = self.read_floor(0)?;
+                    floor.raise_level(self.read_spilled(cell, &floor)?, Class::Own, debt_by(&floor))
+                });
+            }
         }
+        true
     }
 }
 

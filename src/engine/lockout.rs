@@ -65,7 +65,7 @@ impl<'a, H: Host> Lockouts<'a, H> {
     }
 
     /// Locks a key out for `length`, unless it is locked out already.
-    #[cfg(any(feature = "file", feature = "policy"))]
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
     pub(crate) fn lock(&self, tag: u64, length: Ticks) {
         self.strike_under(&Strikes::new(1, 0, length.min(time::MAX_SPAN)), tag);
     }

@@ -4,6 +4,7 @@
 //! memory and the clock come from a [`Host`]. Start reading at `check`.
 
 pub(crate) mod algorithm;
+mod arrears;
 mod batch;
 mod check;
 mod crashes;
@@ -23,7 +24,8 @@ pub(crate) mod table;
 mod veil;
 
 pub(crate) use batch::CHUNK;
-#[cfg(feature = "file")]
+pub(crate) use crashes::RightToChange;
+#[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
 pub(crate) use displace::Need;
 pub(crate) use doubts::Doubt;
 pub(crate) use full::Fallback;
@@ -78,6 +80,8 @@ pub(crate) struct Config {
     /// Its quota. Later ones are of the same kind.
     pub(crate) first_quota: Quota,
     pub(crate) strikes: Option<Strikes>,
+    /// Whether a new key may take another's slot. A table that does not can still have inherited floors.
+    pub(crate) bends: bool,
     pub(crate) fallback: Fallback,
 }
 

@@ -55,7 +55,7 @@ impl<'a, H: Host> Engine<'a, H> {
         let changes = self.own_changes();
         // A cost of zero needs no slot, so the key's 20 are not surveyed.
         let room = match (cost > 0).then(|| table.wait_for_room(tag, self)).flatten() {
-            Some(until_free) if self.has_floors() => self.peek_at_displacing(tag, until_free)?,
+            Some(until_free) if self.bends() => self.peek_at_displacing(tag, until_free)?,
             Some(until_free) => Err(until_free),
             None => Ok(Debt::NONE),
         };

@@ -2,6 +2,7 @@
 //!
 //! It holds no pointers. Where each array starts follows from the [`Layout`].
 
+use super::arrears::Arrears;
 use super::doubts::Doubts;
 use super::floors::Overflow;
 use super::rules::Rules;
@@ -29,7 +30,10 @@ words! {
         pub(super) tickets: Isolated<AtomicU64>,
         _before_overflow: [AtomicU64; WORDS_APART - 1],
         pub(crate) overflow: Overflow,
-        _after_overflow: [AtomicU64; WORDS_APART.saturating_sub(size_of::<Overflow>() / size_of::<AtomicU64>())],
+        pub(super) arrears: Arrears,
+        /// Names the last save that this table made or has taken in.
+        pub(crate) last_save: AtomicU64,
+        _after_overflow: [AtomicU64; WORDS_APART.saturating_sub(size_of::<(Overflow, Arrears, AtomicU64)>() / size_of::<AtomicU64>())],
         /// The one budget of all keys without a slot, where they share one.
         pub(crate) shared_cell: Isolated<AtomicCell>,
     }
@@ -56,6 +60,7 @@ impl Layout {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Region<'a> {
     pub(crate) header: &'a Header,
     pub(crate) table: Table<'a>,
@@ -63,7 +68,7 @@ pub(crate) struct Region<'a> {
     /// The spill cells of a file of version 1. A key's tag picks one by its low bits, and its home by
     /// its high bits, so no floor can stand for them. They are read as floors are, and never charged.
     pub(crate) spilled: &'a [AtomicCell],
-    /// One for each home line, unless the table is to refuse new keys as soon as it is full.
+    /// One for each home line, if the table bends or has inherited floors.
     pub(crate) floors: &'a [AtomicCell],
 }
 

@@ -135,7 +135,7 @@ impl Rules {
     }
 }
 
-#[cfg(all(feature = "file", target_os = "linux"))]
+#[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
 impl Rules {
     /// Whether each bank holds a valid quota and its rule. The idle one may be half written.
     pub(crate) fn is_sound(&self, rule_for: impl Fn([u64; 3]) -> Option<Rule>) -> bool {

@@ -88,6 +88,13 @@ impl<'a> Snapshot<'a> {
         !meter.is_unfinished(self.state.word) || self.timing == Timing::After
     }
 
+    /// Stores a word that is no request's charge. It may be the word that is there.
+    pub(crate) fn restate(&self, meter: &impl Meter, next: u64) -> Option<Decision> {
+        // A log's word that is stored as it was has had its unwritten units written by then.
+        let is_same = next == self.state.word && meter.is_unfinished(next);
+        self.admit(meter, 0, if is_same { meter.finished(next) } else { next })
+    }
+
     /// Stores a word that the caller has worked out.
     #[inline(always)]
     pub(crate) fn admit(&self, meter: &impl Meter, cost: u64, next: u64) -> Option<Decision> {

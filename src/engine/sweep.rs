@@ -1,6 +1,6 @@
 //! A quota change's walk over every cell. `rules` says why it has to reach them all.
 
-use super::algorithm::{Rule, State, with_meter};
+use super::algorithm::{Carried, Rule, State, with_meter};
 use super::floors::Era;
 use super::table::{Cell, Epoch, Slot};
 use super::{Engine, Host, Snapshot, Timing};
@@ -8,11 +8,14 @@ use crate::Quota;
 use crate::platform::sync::{Ordering, fence};
 
 impl<H: Host> Engine<'_, H> {
-    /// Makes `rule` current and converts every cell to it. The caller has the turn, and has finished
-    /// the last change.
-    pub(crate) fn change_rule(self, quota: Quota, rule: &Rule) {
-        self.0.region().header.rules.publish(quota, rule);
-        self.finish_change();
+    /// Makes `rule` current, and leaves the cells to [`finish_change`](Self::finish_change). The caller
+    /// has the turn, and has finished the last change.
+    pub(crate) fn begin_change(self, quota: Quota, rule: &Rule) {
+        let (rules, now) = (&self.0.region().header.rules, self.0.now());
+        let [old, new] = [0, 1].map(|ahead| Epoch::after(rules.changes().wrapping_add(ahead)));
+        self.arrears().begin(new, now);
+        self.note_arrears_of_floors((old, &self.own_rule()), (new, rule), now);
+        rules.publish(quota, rule);
     }
 
     /// Converts the cells that the last change has not reached. The caller has the turn.
@@ -29,8 +32,12 @@ impl<H: Host> Engine<'_, H> {
         // With the fence in `Table::settle`. Either a new key's thread sees this change, or the loop
         // below sees its pending cell.
         fence(Ordering::SeqCst);
+        let has_arrears = self.arrears().has_ever_had_any();
         for slot in region.table.slots() {
             while self.convert_slot(slot, old, new).is_none() {}
+            if has_arrears {
+                self.drop_arrears(slot, old.0);
+            }
         }
         rules.note_converted();
     }
@@ -49,17 +56,30 @@ impl<H: Host> Engine<'_, H> {
             return Some(());
         }
         let state = State { word, ring: table.ring(slot), now: self.0.now() };
-        let (next, receipts_hold) = new.1.carry_over(old.1, state);
-        if !receipts_hold {
+        let before = self.arrears_in(slot, state.now);
+        let Carried { word: next, arrears } = new.1.carry_over(old.1, state, before);
+        let keeps_word = new.1.keeps_words_of(old.1);
+        if !keeps_word && (!new.1.refills() || !arrears.is_nothing()) {
             table.void_receipts(slot);
         }
-        // A log's word stays as it is, and a mark would keep its key from being displaced.
-        if !matches!(old.1, Rule::Log(_)) {
-            table.raise_mark(slot, old.1.idle_at(word, state.ring));
+        // A word that stays as it is needs no mark, which would keep a log's key from being displaced.
+        let idle_at = if keeps_word { 0 } else { old.1.idle_at(word, state.ring) };
+        table.raise_mark(slot, idle_at.max(arrears.until));
+        // Arrears rise before the swap and fall after it, so a process that dies forgives nothing.
+        let note = |arrears| self.set_arrears(slot, arrears, new.0, state.now);
+        let rises = arrears.parts > before.parts;
+        if rises {
+            note(arrears);
         }
         // The slot's earlier keys had no word of this quota, so there is nothing to veil.
         let (epoch, timing, veil) = (new.0, Timing::After, None);
         let snapshot = Snapshot { slot, cell, seen, epoch, state, timing, veil };
-        with_meter!(old.1, |meter| snapshot.commit(meter, next, || ()))
+        let is_swapped = with_meter!(new.1, |meter| snapshot.restate(meter, next)).is_some();
+        match is_swapped {
+            true if !rises && !before.is_nothing() => note(arrears),
+            false if rises => note(before),
+            _ => {}
+        }
+        is_swapped.then_some(())
     }
 }

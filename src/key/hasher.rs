@@ -16,6 +16,13 @@ pub(crate) enum KeyHasher {
     Stable(StableKey),
 }
 
+/// The secret is not shown.
+impl std::fmt::Debug for KeyHasher {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("KeyHasher")
+    }
+}
+
 impl KeyHasher {
     /// Without a seed, the secret comes from the operating system.
     pub(crate) fn new(seed: Option<u64>) -> Self {

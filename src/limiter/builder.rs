@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use super::shape::Shape;
 use super::{GlobalLimiter, Limiter, Lockout, Shared, WhenFull};
-use crate::clock::Timeline;
+use crate::clock::{Home, SharedTime, Timeline};
 use crate::engine::table::Geometry;
 use crate::engine::{CachedRule, Config, Layout};
 use crate::key::KeyHasher;
 use crate::storage::Storage;
+use crate::time::Ticks;
 use crate::{Algorithm, Clock, Error, ErrorKind, Settings};
 
 const MAX_RING_BYTES: u64 = 4 << 30;
@@ -33,10 +34,15 @@ pub struct Builder {
     pub(super) when_full: WhenFull,
     /// How many spill cells the table takes over from a file of version 1.
     pub(super) spilled: usize,
+    /// Whether the table has floors even if it does not bend, since it takes over another's.
+    pub(super) keeps_floors: bool,
     pub(super) clock: Clock,
     pub(super) seed: Option<u64>,
     pub(super) lockout: Option<Lockout>,
-    pub(super) predecessor: Option<Limiter>,
+    /// These two come from the table whose debts this one takes over: how it hashed keys, and the
+    /// start of its life with the last time that it saw.
+    pub(super) hasher: Option<KeyHasher>,
+    pub(super) life: Option<(i64, Ticks)>,
     pub(super) purpose: Purpose,
     #[cfg(feature = "file")]
     pub(super) paths: super::file::Paths,
@@ -59,10 +65,12 @@ impl Settings {
             shape: Shape::new(self),
             when_full: WhenFull::default(),
             spilled: 0,
+            keeps_floors: false,
             clock: Clock::default(),
             seed: None,
             lockout: None,
-            predecessor: None,
+            hasher: None,
+            life: None,
             purpose: Purpose::Keys,
             #[cfg(feature = "file")]
             paths: Default::default(),
@@ -121,12 +129,24 @@ impl Builder {
         self
     }
 
-    /// Hashes keys as `old` does, so that the new limiter can inherit its debts.
-    #[cfg(any(feature = "policy", ratecell_loom))]
-    pub(crate) fn succeeding(self, old: &Limiter) -> Self {
-        let spilled =
-            if old.has_spilled_debts() { old.shared.storage.region().spilled.len() } else { 0 };
-        Self { predecessor: Some(old.clone()), spilled, ..self }
+    /// Whether a table with these settings can stand for one that is `wanted`, given that quota.
+    #[cfg(any(feature = "file", feature = "policy"))]
+    pub(crate) fn can_serve(&self, wanted: &Self) -> bool {
+        let (has, wants) = (self.shape.settings, wanted.shape.settings);
+        Settings { quota: wants.quota, ..has } == wants
+            && self.capacity >= wanted.capacity
+            && (self.when_full, self.lockout) == (wanted.when_full, wanted.lockout)
+            && self.shape.later_rule(wants.quota).is_ok()
+    }
+
+    #[cfg(any(feature = "file", feature = "policy"))]
+    pub(crate) fn quota(&self) -> crate::Quota {
+        self.shape.settings.quota
+    }
+
+    #[cfg(feature = "policy")]
+    pub(crate) fn asked_capacity(&self) -> usize {
+        self.capacity
     }
 
     /// A limiter that is only used for its table of lockouts.
@@ -156,12 +176,23 @@ impl Builder {
         if self.paths != Default::default() {
             return self.build_with_files();
         }
-        let timeline = Timeline::start(self.clock.clone())?;
-        let hasher = match &self.predecessor {
-            Some(old) => old.shared.hasher.clone(),
-            None => KeyHasher::new(self.seed),
-        };
-        Ok(self.assemble(timeline, hasher, Storage::on_heap(&layout)?)?.formatted())
+        self.build_on_heap(&layout)
+    }
+
+    pub(super) fn build_on_heap(&self, layout: &Layout) -> Result<Limiter, Error> {
+        let home = Arc::new(crossbeam_utils::CachePadded::new(SharedTime::default()));
+        self.start_in(home, Storage::on_heap(layout)?)
+    }
+
+    /// Makes a new limiter in zeroed memory that nobody else can see yet.
+    pub(super) fn start_in(&self, home: Arc<dyn Home>, storage: Storage) -> Result<Limiter, Error> {
+        home.time().begin(&self.clock)?;
+        if let Some((origin, last_seen)) = self.life {
+            home.time().resume(&self.clock, origin, last_seen)?;
+        }
+        let timeline = Timeline::join(self.clock.clone(), home)?;
+        let hasher = self.hasher.clone().unwrap_or_else(|| KeyHasher::new(self.seed));
+        Ok(self.assemble(timeline, hasher, storage)?.formatted())
     }
 
     /// A limiter in memory that a model brings, which the first of its users formats.
@@ -192,9 +223,11 @@ impl Builder {
             hasher: hasher.clone(),
             capacity: self.capacity,
             when_full: self.when_full,
+            lockout: self.lockout,
+            purpose: self.purpose,
             memory_bytes: bytes_for(&layout)?,
             #[cfg(feature = "file")]
-            saving: self.saving(),
+            saving: None,
             changing: Default::default(),
             listener: Default::default(),
         };
@@ -265,9 +298,10 @@ impl Builder {
         }
         let lockouts =
             strikes.map(|_| Geometry::new(capacity, 0, shape.is_adjustable).without_notes());
-        let has_floors = self.when_full == WhenFull::Spill;
+        let bends = self.when_full == WhenFull::Spill;
+        let has_floors = bends || self.keeps_floors;
         Ok((
-            Config { first_rule, first_quota: quota, strikes, fallback },
+            Config { first_rule, first_quota: quota, strikes, bends, fallback },
             Layout { table, lockouts, spilled: self.spilled, has_floors },
         ))
     }

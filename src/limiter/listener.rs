@@ -18,14 +18,18 @@ pub(crate) trait Listener: Any + Send + Sync + UnwindSafe + RefUnwindSafe {
 impl Shared {
     /// Makes `change` to the budget of `tag`, with the listener told before and after.
     pub(crate) fn amend<T>(&self, tag: Option<u64>, change: impl FnOnce() -> T) -> T {
-        if let Some(listener) = self.listener.get() {
-            listener.amending(tag);
-        }
+        self.announce_amendment(tag);
         let result = change();
-        // Looked up again, since the first waiter may have come meanwhile.
-        if let Some(listener) = self.listener.get() {
-            listener.amended(tag);
-        }
+        self.end_amendment(tag);
         result
+    }
+
+    pub(crate) fn announce_amendment(&self, tag: Option<u64>) {
+        self.listener.get().inspect(|listener| listener.amending(tag));
+    }
+
+    /// The listener is looked up again, since the first waiter may have come meanwhile.
+    pub(crate) fn end_amendment(&self, tag: Option<u64>) {
+        self.listener.get().inspect(|listener| listener.amended(tag));
     }
 }

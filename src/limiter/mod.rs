@@ -3,8 +3,10 @@
 mod align;
 mod builder;
 mod check;
+#[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+pub(crate) mod debts;
 #[cfg(feature = "file")]
-mod file;
+pub(crate) mod file;
 mod global;
 pub(crate) mod listener;
 mod lockout;
@@ -68,11 +70,14 @@ pub(crate) struct Shared {
     hasher: KeyHasher,
     capacity: usize,
     when_full: WhenFull,
+    lockout: Option<Lockout>,
+    #[cfg_attr(not(any(feature = "file", feature = "policy")), allow(dead_code))]
+    purpose: builder::Purpose,
     memory_bytes: usize,
     /// Taken by quota changes, never by checks.
     changing: Mutex<()>,
     #[cfg(feature = "file")]
-    saving: Option<file::Saving>,
+    saving: Option<Box<file::Saving>>,
     pub(crate) listener: OnceLock<Box<dyn listener::Listener>>,
 }
 
@@ -217,7 +222,8 @@ impl Limiter {
         self.shared.shape.settings.algorithm
     }
 
-    /// How many keys may be in debt at one time with every decision exact, plans included.
+    /// How many keys may be in debt at one time with every decision exact, plans included. It is
+    /// more than was asked for if the table has been joined, or has taken over debts that needed more.
     pub fn capacity(&self) -> usize {
         self.shared.capacity
     }
@@ -251,6 +257,11 @@ impl Limiter {
         self.shared.when_full
     }
 
+    /// The terms on which keys are locked out, if they are.
+    pub fn lockout(&self) -> Option<Lockout> {
+        self.shared.lockout
+    }
+
     /// The clock.
     pub fn clock(&self) -> &Clock {
         self.shared.timeline.clock()
@@ -264,6 +275,39 @@ impl Limiter {
     #[inline(always)]
     pub(crate) fn engine(&self) -> Engine<'_, Self> {
         Engine(self)
+    }
+
+    /// This handle under the quota now in force, so that its checks take the usual path.
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+    pub(crate) fn caught_up(&self) -> Self {
+        // If another change comes between the two, the handle is merely out of date.
+        let (changes, quota) =
+            (self.region().header.rules.changes(), self.engine().current_quota());
+        match quota.and_then(|quota| Some((quota, self.shared.shape.later_rule(quota).ok()?))) {
+            Some((quota, rule)) => Self {
+                cached: CachedRule::own(rule, changes, self.config()),
+                quota,
+                ..self.clone()
+            },
+            None => self.clone(),
+        }
+    }
+
+    /// The settings that the table was built with.
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+    pub(crate) fn as_builder(&self) -> Builder {
+        let Shared { shape, capacity, when_full, lockout, purpose, .. } = *self.shared;
+        Builder {
+            shape,
+            when_full,
+            lockout,
+            purpose,
+            spilled: self.region().spilled.len(),
+            keeps_floors: !self.region().floors.is_empty(),
+            clock: self.clock().clone(),
+            hasher: Some(self.shared.hasher.clone()),
+            ..shape.settings.builder(capacity)
+        }
     }
 
     /// Makes a new limiter's region of zeros ready for use.

@@ -1,27 +1,35 @@
 //! Quota changes take turns: by a mutex on the heap, and by a word of the region in a mapped file.
 
 use std::io;
-use std::sync::PoisonError;
+use std::sync::{MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::engine::RightToChange;
 use crate::{Error, ErrorKind, Limiter};
 
 /// A change takes well under a second for each million keys, so its process is stopped.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// While it lives, nobody else changes the quota.
+#[allow(dead_code, reason = "the guards are only dropped")]
+pub(crate) enum Turn<'a> {
+    Local(MutexGuard<'a, ()>),
+    Shared(RightToChange<'a>),
+}
+
 impl Limiter {
-    /// Runs `change` while nobody else changes the quota. Fails only in a mapped file, if the
-    /// process that has the turn keeps it for too long.
-    pub(crate) fn in_turn<T>(&self, change: impl FnOnce() -> T) -> Result<T, Error> {
+    /// Fails only in a mapped file, if the process that has the turn keeps it for too long.
+    pub(crate) fn turn(&self) -> Result<Turn<'_>, Error> {
         if !self.engine().is_shared() {
-            let _turn = self.shared.changing.lock().unwrap_or_else(PoisonError::into_inner);
-            return Ok(change());
+            return Ok(Turn::Local(
+                self.shared.changing.lock().unwrap_or_else(PoisonError::into_inner),
+            ));
         }
         let patience = PATIENCE + Duration::from_secs(self.capacity() as u64 / 1_000_000);
         let deadline = Instant::now() + patience;
         loop {
-            if let Some(_turn) = self.engine().try_right_to_change() {
-                return Ok(change());
+            if let Some(right) = self.engine().try_right_to_change() {
+                return Ok(Turn::Shared(right));
             }
             if Instant::now() > deadline {
                 let message = format!(

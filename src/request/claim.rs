@@ -193,7 +193,7 @@ impl<L: Handle> Claim<L> {
         }
         // Asked for nothing, a table with floors displaces a key however much it owes. Any other table
         // needs the cost, for its fallback.
-        let (asked, mut is_charged) = (if engine.has_floors() { 0 } else { cost }, false);
+        let (asked, mut is_charged) = (if engine.bends() { 0 } else { cost }, false);
         let decision = engine.update(tag, asked, None, |snapshot, rule| {
             with_meter!(rule, |meter| snapshot.overdraw(meter, cost)).inspect(|_| is_charged = true)
         });

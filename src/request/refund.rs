@@ -57,7 +57,7 @@ impl<L: Handle> Claim<L> {
                     at: if is_same_rule || !rule.refills() { charge.at } else { charge.made_at },
                     word_after: left.word(),
                     refunded_since: charge.noted.refunded_since(limiter, total)?,
-                    latest_turn: notes.latest_turn(),
+                    latest_turn: engine.latest_turn(charge.slot),
                     shortest_unit: (!is_same_rule)
                         .then(|| limiter.region().header.rules.shortest_unit()),
                 })

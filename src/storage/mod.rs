@@ -17,14 +17,16 @@ const HUGE_PAGE: usize = 2 << 20;
 pub(crate) use tickets::Tickets;
 
 /// A region, and the memory that it lies in.
+#[derive(Clone)]
 pub(crate) struct Storage {
     region: Region<'static>,
     pub(crate) tickets: Tickets,
     memory: Memory,
 }
 
+#[derive(Clone)]
 enum Memory {
-    Heap(Heap),
+    Heap(Arc<Heap>),
     #[allow(dead_code, reason = "only mapped files are shared")]
     Shared(Arc<dyn SharedMemory>),
 }
@@ -52,11 +54,14 @@ impl Storage {
                     format!("cannot allocate {bytes} bytes for the table; lower the capacity"),
                 )
             })?;
-        Ok(Self::over(Memory::Heap(memory), layout))
+        Ok(Self::over(Memory::Heap(Arc::new(memory)), layout))
     }
 
     /// The memory must have room for `layout`.
-    #[cfg(any(all(feature = "file", target_os = "linux"), ratecell_loom))]
+    #[cfg(any(
+        all(feature = "file", any(target_os = "linux", target_os = "macos")),
+        ratecell_loom
+    ))]
     pub(crate) fn shared(memory: Arc<dyn SharedMemory>, layout: &Layout) -> Self {
         Self::over(Memory::Shared(memory), layout)
     }

@@ -12,6 +12,7 @@ thread_local! {
     static IN_HAND: (Cell<u64>, Cell<u64>) = const { (Cell::new(0), Cell::new(0)) };
 }
 
+#[derive(Clone)]
 pub(crate) struct Tickets {
     /// The region's serial number.
     pub(super) region: u64,
@@ -23,7 +24,7 @@ impl Tickets {
     }
 
     /// For the child of a `fork`, whose parent has the same ones.
-    #[cfg(all(feature = "file", target_os = "linux"))]
+    #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
     pub(super) fn drop_those_in_hand() {
         IN_HAND.with(|(region, _)| region.set(0));
     }

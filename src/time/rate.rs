@@ -222,15 +222,26 @@ impl Rate {
         (if steps < debt { gauge.start_of(gauge.step_at(full_at) - steps) } else { now }, given)
     }
 
-    /// The same units in use under this rate as `full_at` means under `old`, up to the burst.
-    pub(crate) fn carry_over(&self, old: &Self, full_at: Ticks, now: Ticks) -> Ticks {
-        let (old, new) = (&old.gauge, &self.gauge);
-        let debt = match (old.debt(full_at, now), old.unit, new.unit) {
-            (0, ..) => return now,
-            (debt, 0, _) | (debt, _, 0) => new.steps_in(old.units_in(debt - 1).saturating_add(1)),
-            (debt, from, to) => saturate((u128::from(debt) * u128::from(to)).div_ceil(from.into())),
+    /// The debt in 2^-64 of a unit, rounded down. Units of less than a tick are whole, and rounded up.
+    pub(crate) fn parts_owed(&self, full_at: Ticks, now: Ticks) -> u128 {
+        match (self.gauge.debt(full_at, now), self.gauge.unit) {
+            (0, _) => 0,
+            (debt, 0) => u128::from(self.gauge.units_in(debt - 1).saturating_add(1)) << 64,
+            (debt, unit) => (u128::from(debt) << 64) / u128::from(unit),
+        }
+    }
+
+    /// As [`overdraw`](Self::overdraw), for a cost in 2^-64 of a unit. It is rounded up to a step.
+    pub(crate) fn overdraw_parts(&self, full_at: Ticks, now: Ticks, parts: u128) -> Ticks {
+        let (gauge, whole, fraction) = (&self.gauge, (parts >> 64) as u64, parts as u64);
+        let steps = match gauge.unit {
+            0 => gauge.steps_in(whole.saturating_add((fraction > 0).into())),
+            unit => {
+                let of_fraction = (u128::from(fraction) * u128::from(unit)).div_ceil(1 << 64);
+                gauge.steps_in(whole).saturating_add(of_fraction as u64)
+            }
         };
-        new.start_of(new.step_at(now) + debt.min(new.steps_in(new.burst))).min(MAX_WORD)
+        gauge.start_of(gauge.step_at(full_at.max(now)).saturating_add(steps))
     }
 
     /// The first tick that means the same as `time`.

@@ -59,7 +59,8 @@ impl Claim {
                 return snapshot.confirm(Decision::known(Figures { retry_after, ..figures }));
             }
             let notes = limiter.table().notes(snapshot.slot);
-            let latest = (delay > 0).then(|| notes.add_turn(at));
+            let latest =
+                (delay > 0).then(|| limiter.engine().add_turn(snapshot.slot, at, state.now));
             let Some(judged) = self.commit(&snapshot, rule, next) else {
                 latest.inspect(|&latest| notes.remove_turn(latest));
                 return None;

@@ -33,6 +33,75 @@ fn used_units_are_capped_at_the_new_burst() {
 }
 
 #[test]
+fn a_cut_and_a_raise_refill_nobody() {
+    for kind in Kind::all() {
+        let rig = Rig::adjustable(kind, "600/min");
+        assert!(rig.check_n("all", 600).is_allowed() && rig.check_n("half", 300).is_allowed());
+        for text in ["60/min", "120/min", "60/min", "600/min", "60/min", "600/min"] {
+            change(&rig, text);
+        }
+        assert_eq!([rig.flood("all", 700), rig.flood("half", 700)], [0, 300], "{kind:?}");
+    }
+}
+
+#[test]
+fn what_a_cut_hides_is_paid_off_as_the_old_quota_would_have() {
+    for (days, left) in [(0, 0), (15, 500), (30, 1_000)] {
+        let rig = Rig::adjustable(Gcra, "1000/30days");
+        rig.drain("a");
+        change(&rig, "10/30days");
+        rig.at(days * DAY);
+        change(&rig, "1000/30days");
+        assert!((left.max(1) - 1..=left).contains(&rig.peek("a").remaining()), "{days}");
+    }
+}
+
+#[test]
+fn a_cut_to_a_shorter_window_remembers_the_longer() {
+    let rig = Rig::adjustable(FixedWindow, "1000/day");
+    rig.drain("a");
+    change(&rig, "10/min");
+    assert_eq!(rig.at(secs(60)).flood("a", 20), 10);
+    change(&rig, "1000/day");
+    assert_eq!([rig.flood("a", 20), rig.at(DAY).flood("a", 2_000)], [0, 1_000]);
+}
+
+#[test]
+fn cutting_only_the_burst_again_and_again_adds_nothing_to_the_rate() {
+    let (rig, mut passed) = (Rig::adjustable(Gcra, "1/s burst 100"), 0);
+    for second in 0..1_000 {
+        change(&rig, ["1/s burst 100", "1/s burst 2"][second as usize / 125 % 2]);
+        passed += rig.at(secs(second)).flood("a", 200);
+    }
+    assert_eq!(passed, 100 + 999);
+}
+
+#[test]
+fn a_reset_forgives_what_a_cut_hid_and_refunds_work_beside_it() {
+    let rig = Rig::adjustable(Gcra, "1000/day");
+    ["a", "b"].into_iter().for_each(|key| _ = rig.drain(key));
+    change(&rig, "10/day");
+    rig.control().unwrap().reset("a");
+    assert_eq!(rig.at(DAY / 2).ledger().unwrap().charge("b", 4).unwrap().refund(), 4);
+    change(&rig, "1000/day");
+    assert_eq!(rig.peek("a").remaining(), 1_000);
+    assert!((499..=500).contains(&rig.peek("b").remaining()));
+}
+
+#[test]
+fn a_cut_and_a_raise_refill_no_key_that_a_flood_displaced() {
+    for kind in Kind::all() {
+        let rig = Rig::build(kind.builder(quota("600/min"), 10).adjustable());
+        assert!((0..400).all(|key| rig.check_n(key, 20).is_allowed()), "{kind:?}");
+        change(&rig, "12/min");
+        // Some of them get a slot while the cut lasts.
+        (0..100).for_each(|key| _ = rig.ledger().map(|ledger| ledger.force(key, 1)));
+        change(&rig, "600/min");
+        assert!((0..400).all(|key| rig.peek_n(key, 0).remaining() <= 580), "{kind:?}");
+    }
+}
+
+#[test]
 fn units_carry_over_and_not_the_time_they_took() {
     for kind in Kind::all() {
         let rig = Rig::adjustable(kind, "100/min");

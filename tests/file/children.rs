@@ -33,6 +33,22 @@ pub fn shared_words(count: usize) -> &'static [AtomicU64] {
     }
 }
 
+pub fn become_user(id: u32) {
+    // SAFETY: the calls touch no memory.
+    assert_eq!(unsafe { [libc::setgid(id), libc::setuid(id)] }, [0; 2]);
+}
+
+/// Covers `/proc` with an empty directory, for this process and its children alone.
+pub fn hide_proc() {
+    let (none, private) = (std::ptr::null(), libc::MS_REC | libc::MS_PRIVATE);
+    // SAFETY: the strings end in a zero. Each call is made only if the one before has succeeded.
+    unsafe {
+        assert_eq!(libc::unshare(libc::CLONE_NEWNS), 0);
+        assert_eq!(libc::mount(none, c"/".as_ptr(), none, private, none.cast()), 0);
+        assert_eq!(libc::mount(none, c"/proc".as_ptr(), c"tmpfs".as_ptr(), 0, none.cast()), 0);
+    }
+}
+
 #[track_caller]
 pub fn wait_until(mut is_done: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);

@@ -5,6 +5,8 @@ mod bad;
 #[cfg(target_os = "linux")]
 mod bytes;
 #[cfg(target_os = "linux")]
+mod changes;
+#[cfg(target_os = "linux")]
 mod children;
 #[cfg(target_os = "linux")]
 mod clocks;

@@ -1,11 +1,15 @@
 //! Policies, through their public interface.
 
 mod bans;
+#[cfg(all(feature = "file", target_os = "linux"))]
+mod deploys;
 #[cfg(feature = "file")]
 mod directory;
 mod file;
 mod first_format;
 mod full;
+#[cfg(all(feature = "file", target_os = "linux"))]
+mod histories;
 mod kinds;
 mod memory;
 mod modes;

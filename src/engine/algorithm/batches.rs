@@ -26,7 +26,7 @@ impl Batches {
     }
 
     #[inline(always)]
-    fn at_refill<'a>(&self, state: State<'a>) -> State<'a> {
+    pub(super) fn at_refill<'a>(&self, state: State<'a>) -> State<'a> {
         State { now: state.now.saturating_sub(self.since_refill(state.now)), ..state }
     }
 }
@@ -66,16 +66,8 @@ impl Meter for Batches {
         self.first_refill_from(self.bucket.idle_at(word, ring))
     }
 
-    fn keeps_whole_debt(&self, old: &Self, state: State<'_>) -> bool {
-        self.bucket.keeps_whole_debt(&old.bucket, self.at_refill(state))
-    }
-
     fn reset(&self, state: State<'_>) -> u64 {
         self.bucket.reset(self.at_refill(state))
-    }
-
-    fn carry_over(&self, old: &Self, state: State<'_>) -> u64 {
-        self.bucket.carry_over(&old.bucket, self.at_refill(state))
     }
 
     fn debt(&self, state: State<'_>) -> Option<Debt> {

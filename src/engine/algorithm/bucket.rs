@@ -57,16 +57,8 @@ impl Meter for Bucket {
         word + Ticks::from(self.can_be_lowered)
     }
 
-    fn keeps_whole_debt(&self, old: &Self, state: State<'_>) -> bool {
-        old.rate.gauge.debt(state.word, state.now) <= old.rate.gauge.steps_in(self.limit())
-    }
-
     fn reset(&self, state: State<'_>) -> u64 {
         state.word.min(state.now)
-    }
-
-    fn carry_over(&self, old: &Self, state: State<'_>) -> u64 {
-        self.rate.carry_over(&old.rate, state.word, state.now)
     }
 
     #[inline(always)]

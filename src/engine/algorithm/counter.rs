@@ -87,30 +87,8 @@ impl Meter for Counter {
         self.windows.end_of(tally.number + u64::from(tally.current > 0))
     }
 
-    fn keeps_whole_debt(&self, old: &Self, state: State<'_>) -> bool {
-        self.windows == old.windows && old.present(state).1.used() <= self.limit
-    }
-
     fn reset(&self, state: State<'_>) -> u64 {
         self.pack(Tally { previous: 0, current: 0, ..self.unpack(state.word) })
-    }
-
-    fn carry_over(&self, old: &Self, state: State<'_>) -> u64 {
-        let (tally, fading) = old.present(state);
-        let Fading { width, left, .. } = fading;
-        if self.windows != old.windows {
-            let number = self.windows.number_at(state.now + left.saturating_sub(width));
-            return self.pack(Tally {
-                number,
-                previous: 0,
-                current: fading.used().min(self.limit),
-            });
-        }
-        let current = tally.current.min(self.limit);
-        // The smallest previous count that, faded as it is now, fills the rest of the limit.
-        let room = u128::from(self.limit - current) * u128::from(width);
-        let filling = room.div_ceil(left.min(width).into());
-        self.pack(Tally { previous: filling.min(tally.previous.into()) as u64, current, ..tally })
     }
 
     fn debt(&self, state: State<'_>) -> Option<Debt> {

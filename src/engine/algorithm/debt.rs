@@ -6,6 +6,7 @@
 //! of the period after its own, which is strict, and it leaves the floor even while a flood goes on.
 
 use super::meter::{Meter, State};
+use super::owed::{Carried, Owed};
 use super::windows::{Windows, low_bits};
 use super::{Batches, Counter, Fixed, InFlight, Rule, with_meter};
 use crate::decision::{Balance, Known};
@@ -15,7 +16,7 @@ use crate::time::{MAX_WORD, Ticks};
 /// A bucket owes only `until`, and the other algorithms count units. The order puts light debts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Debt {
-    pub(super) units: u64,
+    pub(crate) units: u64,
     /// Those of `units` that still count in the window after `until`.
     pub(super) lasting: u64,
     /// The time at which a bucket is full, or the number of the window that `units` count in.
@@ -93,12 +94,14 @@ impl Rule {
         with_meter_of_floors!(self, |meter| meter.idle_at(word, Ring::EMPTY))
     }
 
-    /// The debt of a floor's `word` that was written under `old`, the same algorithm with another quota.
-    pub(crate) fn carry_floor(&self, old: &Self, word: u64, now: Ticks) -> Debt {
-        let keeps_word = old.terms() == self.terms() || !self.refills() && self.has_windows_of(old);
-        let word =
-            if keeps_word { word } else { self.carry_over(old, State::of_word(word, now)).0 };
-        self.read_floor(word, now)
+    /// The rule whose ordinary words are this rule's floors.
+    pub(crate) fn of_floors(&self) -> Self {
+        self.by_periods().map_or(*self, Self::Counter)
+    }
+
+    /// As [`carry_over`](Self::carry_over), for a floor's `word`.
+    pub(crate) fn carry_floor(&self, old: &Self, word: u64, arrears: Owed, now: Ticks) -> Carried {
+        self.of_floors().carry_over(&old.of_floors(), State::of_word(word, now), arrears)
     }
 
     /// Whether no quota change has given the two rules' windows different periods.
@@ -172,34 +175,5 @@ impl Rule {
             next_unit_after: wait_for(debt.units.min(limit).saturating_sub(1)),
             reset_after: wait_for(0),
         })
-    }
-}
-
-/// For handing debts to a table with another rule.
-#[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
-impl Rule {
-    /// `debt`, and `cost` more units that are spent now.
-    pub(crate) fn add_to_debt(&self, debt: Debt, cost: u64, now: Ticks) -> Debt {
-        let floors = self.by_periods().map_or(*self, Self::Counter);
-        let before = State::of_word(floors.start_with(debt, Ring::EMPTY, now), now);
-        self.read_floor(floors.overdraw(before, cost).min(MAX_WORD), now)
-    }
-
-    /// `debt`, and as many more units as bring it to `units`.
-    #[cfg(any(feature = "policy", ratecell_loom))]
-    pub(crate) fn top_up_debt(&self, debt: Debt, units: u64, now: Ticks) -> Debt {
-        self.add_to_debt(debt, units.saturating_sub(self.units_of(debt, now)), now)
-    }
-
-    /// The whole units that cover `debt`.
-    pub(crate) fn units_of(&self, debt: Debt, now: Ticks) -> u64 {
-        match self {
-            Self::Bucket(_) | Self::Batches(_) => {
-                let balance =
-                    with_meter!(self, |it| it.balance(State::of_word(debt.until, now), 0));
-                crate::Decision::new(crate::Outcome::Allowed, 0, balance).used()
-            }
-            _ => debt.units,
-        }
     }
 }

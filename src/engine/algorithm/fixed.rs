@@ -71,12 +71,9 @@ impl Fixed {
         (Tally { number: end, used: 0 }, left + (end - number) * self.windows.width)
     }
 
-    pub(super) fn in_period_of(&self, old: &Self, word: u64, most: u64) -> Option<u64> {
-        let shift = old.periods?.windows_before - self.periods?.windows_before;
-        let Tally { number, used } = old.unpack(word);
-        let number = number.checked_add_signed(shift)?;
-        (number <= crate::time::MAX_WORD >> self.count_bits)
-            .then(|| self.pack(Tally { number, used: used.min(most) }))
+    /// The word with `used` units in a period that ends with the window of `time`.
+    pub(crate) fn word_until(&self, time: Ticks, used: u64) -> u64 {
+        self.pack(Tally { number: self.windows.number_at(time), used })
     }
 }
 
@@ -114,25 +111,8 @@ impl Meter for Fixed {
         self.windows.end_of(self.unpack(word).number)
     }
 
-    fn keeps_whole_debt(&self, old: &Self, state: State<'_>) -> bool {
-        self.windows == old.windows && old.present(state).0.used <= self.limit
-    }
-
     fn reset(&self, state: State<'_>) -> u64 {
         self.pack(Tally { used: 0, ..self.unpack(state.word) })
-    }
-
-    fn carry_over(&self, old: &Self, state: State<'_>) -> u64 {
-        if self.periods.is_some() {
-            // The next period must be opened by the key's own check, which knows its billing day.
-            let last = self.unpack(state.word);
-            return self.pack(Tally { used: last.used.min(self.limit), ..last });
-        }
-        let (Tally { number, used }, left) = old.present(state);
-        // The start of the key's window, if the clock has stepped back to before it.
-        let now = state.now + left.saturating_sub(old.windows.width);
-        let number = if self.windows == old.windows { number } else { self.windows.number_at(now) };
-        self.pack(Tally { number, used: used.min(self.limit) })
     }
 
     fn debt(&self, state: State<'_>) -> Option<Debt> {

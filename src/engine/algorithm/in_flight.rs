@@ -98,15 +98,6 @@ impl Meter for InFlight {
         self.0.reset(state)
     }
 
-    /// The lease never changes, and every holder has a permit to give back, even above a new limit.
-    fn carry_over(&self, _: &Self, state: State<'_>) -> u64 {
-        state.word
-    }
-
-    fn keeps_whole_debt(&self, _: &Self, _: State<'_>) -> bool {
-        true
-    }
-
     fn debt(&self, state: State<'_>) -> Option<Debt> {
         self.0.debt(state)
     }

@@ -65,6 +65,29 @@ impl Log {
         self.latest_expiry(self.unpack(word)) + 1
     }
 
+    /// The word for the newest units of `old` that fit, each at its own time. `None` if `from` has
+    /// another period.
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+    pub(super) fn copy_of(
+        &self,
+        from: &Self,
+        old: State<'_>,
+        ring: Ring<'_>,
+        shift: impl Fn(Ticks) -> Ticks,
+    ) -> Option<u64> {
+        if from.period != self.period {
+            return None;
+        }
+        let expiry = |age| from.expiry(from.unpack(old.word), old, age);
+        let time = shift(expiry(1)).saturating_sub(self.period);
+        let mut head = Head { time, hint: 0, position: 0, unwritten: 0 };
+        for age in (1..=from.length.min(self.length)).take_while(|&age| expiry(age) > old.now) {
+            ring.raise(self.index_of(head, age), shift(expiry(age)));
+            head.hint = age;
+        }
+        Some(self.pack(head))
+    }
+
     /// The counter whose words are this log's floors.
     pub(super) fn by_periods(&self) -> Counter {
         Counter::new(self.limit, Windows { width: self.period, phase: 0 })
@@ -306,18 +329,14 @@ impl Meter for Log {
         state.word
     }
 
-    fn keeps_whole_debt(&self, old: &Self, _: State<'_>) -> bool {
-        self.limit >= old.limit
-    }
-
-    /// A lower limit reads fewer entries, which is the cap.
-    fn carry_over(&self, _: &Self, state: State<'_>) -> u64 {
-        state.word & !self.field_mask
-    }
-
     #[inline(always)]
     fn is_unfinished(&self, word: u64) -> bool {
         self.unpack(word).unwritten > 0
+    }
+
+    #[inline(always)]
+    fn finished(&self, word: u64) -> u64 {
+        word & !self.field_mask
     }
 
     #[inline(always)]
@@ -332,7 +351,7 @@ impl Meter for Log {
     fn finish(&self, State { word, ring, now }: State<'_>, balance: &Balance) -> u64 {
         // The budget is whole again when these, its newest units, expire.
         self.write(self.unpack(word), ring, now + balance.reset_after());
-        word & !self.field_mask
+        self.finished(word)
     }
 }
 

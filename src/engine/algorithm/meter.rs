@@ -71,12 +71,6 @@ pub(crate) trait Meter: Sized {
     /// The word with nothing spent.
     fn reset(&self, state: State<'_>) -> u64;
 
-    /// The word that keeps, up to this limit, the units that `state` has in use under `old`.
-    fn carry_over(&self, old: &Self, state: State<'_>) -> u64;
-
-    /// Whether `carry_over` keeps the whole debt, in a form that receipts can still be read against.
-    fn keeps_whole_debt(&self, old: &Self, state: State<'_>) -> bool;
-
     /// What the key owes. `None` if its ring cannot tell yet.
     fn debt(&self, state: State<'_>) -> Option<Debt>;
 
@@ -99,6 +93,11 @@ pub(crate) trait Meter: Sized {
     #[inline(always)]
     fn is_unfinished(&self, _word: u64) -> bool {
         false
+    }
+
+    /// The same word with nothing left to write.
+    fn finished(&self, word: u64) -> u64 {
+        word
     }
 
     /// Brings the ring up to date before `next` replaces the word.

@@ -8,6 +8,9 @@ mod fixed;
 mod in_flight;
 mod log;
 mod meter;
+mod owed;
+#[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+mod redate;
 mod rule;
 mod strikes;
 mod sub_buckets;
@@ -21,6 +24,7 @@ pub(crate) use fixed::{Fixed, Periods};
 pub(crate) use in_flight::InFlight;
 pub(crate) use log::Log;
 pub(crate) use meter::{Charged, Meter, RefundRequest, State, Terms};
+pub(crate) use owed::{Carried, Owed};
 pub(crate) use rule::{Rule, with_meter};
 pub(crate) use strikes::Strikes;
 pub(crate) use sub_buckets::SubBuckets;

@@ -3,7 +3,7 @@
 use super::meter::{Meter, Reversible, State, Terms};
 use super::{Batches, Bucket, Counter, Fixed, InFlight, Log, SubBuckets, Windows};
 use crate::engine::table::Ring;
-use crate::time::{MAX_WORD, Ticks};
+use crate::time::Ticks;
 
 /// With a plain tag, which is quicker to test than one folded into a field.
 #[derive(Clone, Copy)]
@@ -100,23 +100,6 @@ impl Rule {
             Self::InFlight(meter) => Some(meter),
             Self::Log(_) => None,
         }
-    }
-
-    /// The word under this rule, and whether receipts stay good. `old` is the same algorithm under
-    /// another quota.
-    pub(crate) fn carry_over(&self, old: &Self, state: State<'_>) -> (u64, bool) {
-        fn carry<M: Meter>(new: &M, old: &M, state: State<'_>) -> (u64, bool) {
-            // Only a damaged word, from beyond the end of life, gives a larger one.
-            (new.carry_over(old, state).min(MAX_WORD), new.keeps_whole_debt(old, state))
-        }
-        with_meter!(self, |new| carry(new, &new.with_terms(old.terms()), state))
-    }
-
-    /// The word that ends when `old`'s word does, with up to `most` of its units. `None` unless both
-    /// rules follow a calendar, where only the word knows a key's billing day.
-    pub(crate) fn in_period_of(&self, old: &Self, word: u64, most: u64) -> Option<u64> {
-        let (Self::Fixed(new), Self::Fixed(old)) = (self, old) else { return None };
-        new.in_period_of(old, word, most)
     }
 
     pub(crate) fn terms(&self) -> Terms {

@@ -196,22 +196,8 @@ impl Meter for SubBuckets {
         self.windows.end_of(self.unpack(word).number + self.parts)
     }
 
-    fn keeps_whole_debt(&self, old: &Self, state: State<'_>) -> bool {
-        old.present(state).used <= self.limit
-    }
-
     fn reset(&self, state: State<'_>) -> u64 {
         self.pack(Tally { used: 0, depth: 0, ..self.unpack(state.word) })
-    }
-
-    /// Counts in the ring cannot be lowered, so they stay whole until they slide out.
-    fn carry_over(&self, _: &Self, state: State<'_>) -> u64 {
-        let last = self.unpack(state.word);
-        let is_present = self.present(state).number == last.number;
-        self.pack(Tally {
-            used: if is_present { last.used.min(self.limit) } else { last.used },
-            ..last
-        })
     }
 
     #[inline(always)]

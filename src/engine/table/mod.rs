@@ -54,6 +54,7 @@ pub(crate) struct Found<'a> {
 
 type Marks = [AtomicU64; LANES];
 
+#[derive(Clone)]
 pub(crate) struct Table<'a> {
     lines: &'a [Line],
     pub(crate) geometry: Geometry,
@@ -197,7 +198,7 @@ impl<'a> Table<'a> {
     }
 
     /// Gives the key the earliest vacant slot. Only for a table that nobody else uses yet.
-    #[cfg(feature = "file")]
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
     pub(crate) fn take_earliest(&self, tag: u64) -> Option<Slot> {
         let slots = self.window(tag).slots(Places::ALL).map(|(slot, _)| slot);
         let earliest = slots.filter(|&slot| self.cell(slot).load() == Cell::VACANT).min();
@@ -243,7 +244,7 @@ impl<'a> Table<'a> {
         self.notes(slot).add_void();
     }
 
-    /// For a reset: voids the slot's receipts, and forgets its reserved turns.
+    /// For a reset: voids the slot's receipts, and forgets its reserved turns and its arrears.
     pub(crate) fn forgive_all(&self, slot: Slot) {
         self.void_receipts(slot);
         self.notes(slot).forget_turns();

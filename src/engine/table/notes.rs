@@ -5,7 +5,6 @@
 
 use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
 use crate::platform::words::words;
-use crate::time::{MAX_WORD, Ticks};
 
 /// The total counts sixteenths of a unit, so that it can move without costing anybody one.
 const PARTS: u64 = 16;
@@ -17,8 +16,8 @@ words! {
     pub(crate) struct Notes {
         /// All that was given back so far. It wraps.
         refunded: AtomicU64,
-        /// The latest turn that a reservation holds.
-        latest_turn: AtomicU64,
+        /// The latest turn that a reservation holds, or what `engine/arrears.rs` keeps in its place.
+        pub(in crate::engine) turn_or_arrears: AtomicU64,
     }
 }
 
@@ -45,25 +44,13 @@ impl Notes {
         self.add_refund(u64::MAX);
     }
 
+    /// Forgets the key's turns and its arrears.
     pub(super) fn forget_turns(&self) {
-        self.remove_turn((0, self.latest_turn()));
+        self.remove_turn((0, self.turn_or_arrears.load(Relaxed)));
     }
 
-    pub(crate) fn latest_turn(&self) -> Ticks {
-        // Only damage makes it larger.
-        self.latest_turn.load(Relaxed).min(MAX_WORD)
-    }
-
-    /// Returns the latest turn before and after. It always rises, so the new one is the caller's own.
-    pub(crate) fn add_turn(&self, turn: Ticks) -> (Ticks, Ticks) {
-        let later = |latest: Ticks| turn.max(latest.saturating_add(1));
-        let (Ok(before) | Err(before)) =
-            self.latest_turn.fetch_update(Relaxed, Relaxed, |latest| Some(later(latest)));
-        (before, later(before))
-    }
-
-    /// Undoes `add_turn`, unless another turn was added since.
-    pub(crate) fn remove_turn(&self, (before, after): (Ticks, Ticks)) {
-        let _ = self.latest_turn.compare_exchange(after, before, Relaxed, Relaxed);
+    /// Undoes `Engine::add_turn`, unless another turn was added since.
+    pub(crate) fn remove_turn(&self, (before, after): (u64, u64)) {
+        let _ = self.turn_or_arrears.compare_exchange(after, before, Relaxed, Relaxed);
     }
 }

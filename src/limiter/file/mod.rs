@@ -1,23 +1,26 @@
 //! Limiters that are mapped from a file or saved in one.
 
-mod debts;
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+mod found;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
 mod mapped;
-mod restore;
+mod saved;
 mod settings;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crossbeam_utils::CachePadded;
+#[cfg(all(feature = "policy", any(target_os = "linux", target_os = "macos")))]
+pub(crate) use found::{ANCHOR, Found};
+pub(super) use saved::Saving;
+#[cfg(feature = "policy")]
+pub(crate) use saved::report_last_save;
 
-use super::builder::Purpose;
-use crate::clock::{Home, SharedTime, Timeline};
+use super::Shared;
+use super::debts::{Debts, Merge};
 use crate::key::KeyHasher;
-use crate::storage::Storage;
-use crate::storage::file::{self, Kind, Opened, Preamble, SettingsWords, damage, mismatch, saved};
-use crate::{Builder, ClockSource, Error, GlobalLimiter, Limiter};
-use debts::Debts;
+use crate::storage::file::{self, Kind, Rewrite};
+use crate::{Builder, Error, GlobalLimiter, Limiter};
 
 /// The paths that a builder was given.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,22 +28,19 @@ pub(super) struct Paths {
     pub(super) mapped: Option<PathBuf>,
     saved: Option<PathBuf>,
     inherited: Option<PathBuf>,
-}
-
-/// What a limiter keeps in order to save itself.
-pub(super) struct Saving {
-    path: PathBuf,
-    version: u64,
-    settings: SettingsWords,
+    /// Whether the table is one of a policy's, which go by the seats of their directory.
+    is_in_directory: bool,
 }
 
 impl Builder {
     /// Keeps the table in a file, which is made if it is not there. Every process that names the
-    /// path shares the one limiter, and any of them may die or stop at any time. Linux only.
+    /// path shares the one limiter, and any of them may die or stop at any time. For Linux
+    /// and macOS.
     ///
     /// Put the file on a tmpfs, such as `/dev/shm` or `/run`. The limiter is
     /// [adjustable](Self::adjustable), and if the file has another quota, `build` changes that for
-    /// all. Any other difference is an error: see [`inherit_from`](Self::inherit_from).
+    /// all. A file with a larger capacity is joined as it is. Any other difference is an error:
+    /// see [`inherit_from`](Self::inherit_from).
     ///
     /// ```
     /// # #[cfg(target_os = "linux")] {
@@ -59,8 +59,9 @@ impl Builder {
         self.adjustable()
     }
 
-    /// Starts from the debts in a file if there is one, and lets [`Limiter::save`] replace it. The
-    /// time since it was saved counts as refill. Its other settings need not be the same.
+    /// Starts from the debts in a file, which is made if it is not there. [`Limiter::save`] writes
+    /// them to it, and so does dropping the last handle. The time since a save counts as refill. The
+    /// file's other settings need not be the same.
     ///
     /// With [`mapped`](Self::mapped), it is read only when the mapped file has to be made.
     ///
@@ -93,127 +94,110 @@ impl Builder {
 
     pub(super) fn build_with_files(mut self) -> Result<Limiter, Error> {
         // The working directory may change before a save.
-        let Paths { mapped, saved, inherited } = &mut self.paths;
+        let Paths { mapped, saved, inherited, .. } = &mut self.paths;
         for path in [mapped, saved, inherited].into_iter().flatten() {
             *path =
                 std::path::absolute(&path).map_err(|error| file::failure("use", path, error))?;
         }
-        match &self.paths.mapped {
-            Some(path) if self.paths.saved.as_ref() == Some(path) => Err(Error::new(format!(
-                "{} cannot be both mapped and saved in; name two files",
-                path.display()
-            ))),
-            Some(path) => self.build_mapped(path),
+        if let Some(path) =
+            self.paths.mapped.as_ref().filter(|_| self.paths.mapped == self.paths.saved)
+        {
+            let path = path.display();
+            return Err(Error::new(format!(
+                "{path} cannot be both mapped and saved in; name two files"
+            )));
+        }
+        // The first to come writes the file at once. All then hash keys alike, so that their saves can
+        // be merged, and a path that cannot be saved in fails here.
+        let first_save = match &self.paths.saved {
+            Some(path) if file::saved::find(path)?.is_none() => Some((Rewrite::of(path)?, path)),
+            _ => None,
+        };
+        let limiter = match &self.paths.mapped {
+            Some(path) => self.build_mapped(path)?,
             None => {
-                let home = Arc::new(CachePadded::new(SharedTime::default()));
-                let debts = self.find_debts()?;
-                let builder = self.with_room_for(debts.as_ref());
-                builder.start_from(debts, home, Storage::on_heap(&builder.layout()?)?)
+                self.build_from_files(|builder| {
+                    Ok((builder.build_on_heap(&builder.layout()?)?, ()))
+                })?
+                .0
             }
+        };
+        first_save.map(|(rewrite, path)| limiter.save_by(rewrite, path)).transpose()?;
+        // Last, so that a build which fails changes nobody's quota.
+        if limiter.quota() != self.quota() {
+            limiter.control()?.set_quota(self.quota())?;
         }
+        Ok(self.paths.saved.into_iter().fold(limiter.caught_up(), Limiter::saving_to))
     }
 
-    /// The debts for a new table to start with.
-    fn find_debts(&self) -> Result<Option<Debts>, Error> {
-        let Paths { mapped, saved, inherited } = &self.paths;
-        let mut found = None;
-        if let Some(path) = saved {
-            // A predecessor's debts are newer than those that it saved.
-            found = saved::find(path)?.filter(|_| self.inherited_seed().is_none());
-        }
-        if let Some(path) = inherited.as_ref().filter(|_| mapped.is_some() || found.is_none()) {
-            // And so are those in a table that may be in use.
-            let is_needed = |opened: &Opened| found.is_none() || opened.is_of_this_boot();
-            let newer = match file::open(path, false)?.filter(is_needed) {
-                Some(opened) if opened.preamble.kind == Kind::Mapped => file::open(path, true)?,
-                other => other,
-            };
-            found = newer.or(found);
-        }
-        let Some(opened) = found else { return Ok(None) };
-        let stored = Self::stored_in(&opened, self.purpose)?.clock(self.clock.clone());
-        match opened.preamble.kind {
-            Kind::Saved => Debts::read(&opened, stored).map(Some),
-            Kind::Mapped => stored.debts_in_mapped(opened).map(Some),
-        }
-    }
-
-    /// The settings that a file was made with. It must have been made for `purpose`.
-    fn stored_in(Opened { path, preamble, .. }: &Opened, purpose: Purpose) -> Result<Self, Error> {
-        let mut stored = Self::from_words(&preamble.settings)
-            .ok_or_else(|| damage(path, "it has settings that do not exist"))?
-            .map_err(|cause| cause.within(path.display()))?;
-        stored.shape.origin = preamble.origin.into();
-        stored.layout().map_err(|error| damage(path, error))?;
-        let [has, wants] = [stored.purpose, purpose].map(|purpose| match purpose {
-            Purpose::Keys => "a limiter with keys",
-            Purpose::OneKey => "a limiter without keys",
-            Purpose::LockoutsAlone => "a policy's bans",
-        });
-        match has == wants {
-            true => Ok(stored),
-            false => Err(mismatch(path, format_args!("holds {has}, not {wants}"))),
-        }
-    }
-
-    /// Spill cells of version 1 go from table to table until they are paid off.
-    fn with_room_for(&self, debts: Option<&Debts>) -> Self {
-        let spilled = debts.map_or(self.spilled, |debts| debts.spill_cells_needed(&self.clock));
-        Self { spilled, ..self.clone() }
-    }
-
-    fn inherited_seed(&self) -> Option<u128> {
-        self.predecessor.as_ref()?.shared.hasher.stable_seed()
-    }
-
-    /// Makes a new limiter in zeroed memory that nobody else can see yet.
-    fn start_from(
+    /// A new table that `make` builds, with the debts of the files that it is to start from.
+    fn build_from_files<T>(
         &self,
-        debts: Option<Debts>,
-        home: Arc<dyn Home>,
-        storage: Storage,
-    ) -> Result<Limiter, Error> {
-        let seed = (debts.as_ref().map(|debts| debts.seed))
-            .or(self.inherited_seed())
-            .or(self.seed.map(u128::from))
-            .unwrap_or_else(|| u128::from(file::random()) << 64 | u128::from(file::random()));
-        home.time().begin(&self.clock)?;
-        if let Some(debts) = debts.as_ref().filter(|debts| debts.life_can_go_on(&self.clock)) {
-            home.time().resume(&self.clock, debts.source.shape.origin as i64, debts.taken_at)?;
-        }
-        let timeline = Timeline::join(self.clock.clone(), home)?;
-        let limiter = self.assemble(timeline, KeyHasher::stable(seed), storage)?.formatted();
-        debts.map(|debts| debts.restore_into(&limiter, self)).transpose()?;
-        Ok(limiter)
+        make: impl FnOnce(&Self) -> Result<(Limiter, T), Error>,
+    ) -> Result<(Limiter, T), Error> {
+        let Paths { mapped, saved, inherited, .. } = &self.paths;
+        let saved = saved.as_deref().map(file::saved::find).transpose()?.flatten();
+        let saved = saved
+            .map(|it| Ok::<_, Error>((Debts::read(&it, Some(self.purpose))?, it.path)))
+            .transpose()?;
+        let inherited = inherited.as_deref().filter(|_| mapped.is_some() || saved.is_none());
+        let inherited = inherited.map(|path| self.debts_in(path)).transpose()?.flatten();
+        // A table that may be in use is newer than any save of it.
+        let Some((first, path)) = inherited.as_ref().or(saved.as_ref()) else {
+            return make(&self.with_stable_hasher());
+        };
+        first.require_plans_to_fit(self, path)?;
+        let builder =
+            saved.iter().fold(self.clone(), |it, (save, _)| it.with_room_for(save, Merge::Fill));
+        let builder =
+            inherited.iter().fold(builder, |it, (debts, _)| it.with_room_for(debts, Merge::Fill));
+        let (limiter, made) = make(&builder)?;
+        first.raise(&limiter, Merge::Fill);
+        saved.iter().try_for_each(|(save, path)| limiter.take_in(save, path))?;
+        Ok((limiter, made))
     }
 
-    pub(super) fn saving(&self) -> Option<Saving> {
-        self.paths.saved.clone().map(|path| Saving {
-            path,
-            version: self.file_version(),
-            settings: self.to_words(),
-        })
+    /// Of a file of either kind, with its path. `None` if there is none.
+    fn debts_in(&self, path: &Path) -> Result<Option<(Debts, PathBuf)>, Error> {
+        let debts = match file::open(path, false)? {
+            Some(opened) if opened.preamble.kind == Kind::Saved => {
+                Some(Debts::read(&opened, Some(self.purpose))?)
+            }
+            Some(_) => self.debts_in_mapped(path)?,
+            None => None,
+        };
+        Ok(debts.map(|debts| (debts, path.into())))
+    }
+
+    /// These settings, with a hash that is the same in every process.
+    pub(crate) fn with_stable_hasher(&self) -> Self {
+        let random = || u128::from(file::random()) << 64 | u128::from(file::random());
+        let stable = || KeyHasher::stable(self.seed.map_or_else(random, u128::from));
+        Self { hasher: Some(self.hasher.clone().unwrap_or_else(stable)), ..self.clone() }
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+pub(crate) fn cannot_map(path: &Path) -> Error {
+    let message = format!(
+        "only Linux and macOS can map a table such as {}; `saved_in` works here",
+        path.display()
+    );
+    Error::of(crate::ErrorKind::Unsupported, message)
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
 impl Builder {
-    fn needs_linux<T>(path: &Path) -> Result<T, Error> {
-        let message =
-            format!("only Linux can map a table such as {}; `saved_in` works here", path.display());
-        Err(Error::of(crate::ErrorKind::Unsupported, message))
-    }
-
     fn build_mapped(&self, path: &Path) -> Result<Limiter, Error> {
-        Self::needs_linux(path)
+        Err(cannot_map(path))
     }
 
-    fn debts_in_mapped(self, opened: Opened) -> Result<Debts, Error> {
-        Self::needs_linux(&opened.path)
+    fn debts_in_mapped(&self, path: &Path) -> Result<Option<Debts>, Error> {
+        Err(cannot_map(path))
     }
 
     fn open(path: &Path) -> Result<Limiter, Error> {
-        Self::needs_linux(path)
+        Err(cannot_map(path))
     }
 }
 
@@ -230,36 +214,32 @@ impl Limiter {
     /// Writes every debt and lockout to the file named by [`Builder::saved_in`], while checks go
     /// on. The file is replaced in one step, and is on the disk when this returns.
     ///
+    /// If another limiter has saved there since, this one first takes on those debts, so that each
+    /// key owes the greater of the two.
+    ///
     /// # Errors
-    /// If there is no such path, it cannot be written, or another kind of file is there. The old
+    /// If there is no such path, it cannot be written, or what is there cannot be taken on. The old
     /// file is then as it was.
     pub fn save(&self) -> Result<(), Error> {
-        let (Some(Saving { path, version, settings }), Some(seed)) =
-            (&self.shared.saving, self.shared.hasher.stable_seed())
-        else {
-            return Err(Error::new("to be saved, a limiter must be built with `.saved_in(path)`"));
+        match &self.shared.saving {
+            Some(saving) => saving.save(),
+            None => Err(Error::new("to be saved, a limiter must be built with `.saved_in(path)`")),
+        }
+    }
+
+    /// A handle on the same table that saves it, and does so once more when its last clone is dropped.
+    fn saving_to(self, path: PathBuf) -> Self {
+        let Shared { storage, timeline, hasher, .. } = &*self.shared;
+        let shared = Shared {
+            storage: storage.clone(),
+            timeline: timeline.clone(),
+            hasher: hasher.clone(),
+            changing: Default::default(),
+            listener: Default::default(),
+            saving: Some(Box::new(Saving { path, limiter: self.clone() })),
+            ..*self.shared
         };
-        let quota = self.engine().current_quota().unwrap_or(self.shared.shape.settings.quota);
-        let rule = self.shared.shape.later_rule(quota)?;
-        let timeline = &self.shared.timeline;
-        let lag = match self.clock_source() {
-            ClockSource::CpuCounter | ClockSource::Os | ClockSource::Cached => {
-                debts::lag_of(timeline.origin(), || timeline.now())
-            }
-            _ => 0,
-        };
-        let preamble = Preamble {
-            version: *version,
-            kind: Kind::Saved,
-            seed,
-            origin: timeline.origin() as i64,
-            boot_id: 0,
-            file_id: 0,
-            clock_kind: 0,
-            bearing: [lag, timeline.now()],
-            settings: *settings,
-        };
-        saved::write(path, preamble, || debts::list(self.engine(), quota, &rule))
+        Self { shared: Arc::new(shared), ..self }
     }
 }
 

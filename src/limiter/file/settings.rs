@@ -1,11 +1,13 @@
 //! A builder's settings as a file records them, and how two sets of them differ.
 
 use std::fmt::Debug;
+use std::path::Path;
 use std::time::Duration;
 
 use crate::engine::table::Geometry;
+use crate::key::KeyHasher;
 use crate::limiter::builder::Purpose;
-use crate::storage::file::SettingsWords;
+use crate::storage::file::{Preamble, SettingsWords, damage, mismatch};
 use crate::time::nanos_in;
 use crate::{Algorithm, Builder, Error, Limiter, Lockout, Quota, WhenFull};
 
@@ -22,6 +24,9 @@ const ALGORITHMS: [Algorithm; 7] = [
 const _: () = assert!(ALGORITHMS.len() == Algorithm::ALL.len() + 1);
 const PURPOSES: [Purpose; 3] = [Purpose::Keys, Purpose::OneKey, Purpose::LockoutsAlone];
 
+const KEEPS_FLOORS: u64 = 1;
+const IN_DIRECTORY: u64 = 2;
+
 fn number_of<T: PartialEq>(item: T, list: &[T]) -> u64 {
     list.iter().take_while(|&other| *other != item).count() as u64
 }
@@ -35,10 +40,6 @@ fn rate_from(numbers: [u64; 3]) -> Quota {
 }
 
 impl Builder {
-    pub(super) fn quota(&self) -> Quota {
-        self.shape.settings.quota
-    }
-
     pub(super) fn to_words(&self) -> SettingsWords {
         let (when_full, shared) = match self.when_full {
             WhenFull::Deny => (0, [0; 3]),
@@ -59,35 +60,55 @@ impl Builder {
             self.lockout
                 .map_or([0; 3], |it| [it.denials, nanos_in(it.period), nanos_in(it.duration)]),
         ];
-        let words =
-            [groups.as_flattened(), &self.quota().kind_words(), &[self.spilled as u64]].concat();
+        let last = [self.spilled as u64, self.flags()];
+        let words = [groups.as_flattened(), &self.quota().kind_words(), &last].concat();
         std::array::from_fn(|index| words[index])
+    }
+
+    fn flags(&self) -> u64 {
+        let keeps_floors = self.keeps_floors && self.when_full != WhenFull::Spill;
+        (u64::from(keeps_floors) * KEEPS_FLOORS)
+            | (u64::from(self.paths.is_in_directory) * IN_DIRECTORY)
     }
 
     /// The earliest version of the format that can hold this table, so that earlier releases can
     /// share as many as possible.
     pub(super) fn file_version(&self) -> u64 {
-        if self.when_full == WhenFull::Spill || self.spilled > 0 { 2 } else { 1 }
+        if self.when_full == WhenFull::Spill || self.spilled > 0 || self.flags() != 0 {
+            2
+        } else {
+            1
+        }
     }
 
-    /// The settings that a quota change cannot alter. Builders that agree in them can share a file.
-    #[cfg(feature = "policy")]
-    pub(crate) fn shape_bytes(&self) -> Vec<u8> {
-        let (mut builder, settings) = (self.clone(), self.shape.settings);
-        let is_log = settings.algorithm == Algorithm::SlidingWindowLog;
-        let has_rings = is_log || settings.sub_buckets.is_some();
-        let [count, period, _] = settings.quota.numbers();
-        let period = if has_rings || !settings.quota.is_rate() { period } else { 0 };
-        builder.shape.settings.quota =
-            settings.quota.with_numbers([if is_log { count } else { 0 }, period, 0]);
-        let [shape @ .., _spilled] = builder.to_words();
-        shape.into_iter().flat_map(u64::to_le_bytes).collect()
+    /// The settings that a file was made with, which must have been for `purpose` if one is given.
+    pub(super) fn stored_in(
+        preamble: &Preamble,
+        path: &Path,
+        purpose: Option<Purpose>,
+    ) -> Result<Self, Error> {
+        let mut stored = Self::from_words(&preamble.settings)
+            .ok_or_else(|| damage(path, "it has settings that do not exist"))?
+            .map_err(|cause| cause.within(path.display()))?;
+        stored.shape.origin = preamble.origin.into();
+        stored.hasher = Some(KeyHasher::stable(preamble.seed));
+        stored.layout().map_err(|error| damage(path, error))?;
+        let [has, wants] =
+            [stored.purpose, purpose.unwrap_or(stored.purpose)].map(|purpose| match purpose {
+                Purpose::Keys => "a limiter with keys",
+                Purpose::OneKey => "a limiter without keys",
+                Purpose::LockoutsAlone => "a policy's bans",
+            });
+        match has == wants {
+            true => Ok(stored),
+            false => Err(mismatch(path, format_args!("holds {has}, not {wants}"))),
+        }
     }
 
     /// The settings are not validated yet. `None` if no release wrote them, and an error if this
     /// build or system lacks their calendar.
-    pub(super) fn from_words(words: &SettingsWords) -> Option<Result<Self, Error>> {
-        let (&spilled, words) = words.split_last()?;
+    fn from_words(words: &SettingsWords) -> Option<Result<Self, Error>> {
+        let (words, &[spilled, flags]) = words.split_last_chunk()?;
         let (words, &kind) = words.split_last_chunk()?;
         let &[[purpose, capacity, algorithm], quota, [refill, parts, when_full], shared, lockout] =
             words.as_chunks().0
@@ -107,6 +128,8 @@ impl Builder {
         // Version 1's way to spill has a cell for each key of capacity, and no floors.
         let spilled = if when_full == 3 { capacity } else { spilled };
         builder.spilled = spilled.try_into().ok().filter(|&it| it <= Geometry::MAX_CAPACITY)?;
+        builder.keeps_floors = flags & KEEPS_FLOORS != 0;
+        builder.paths.is_in_directory = flags & IN_DIRECTORY != 0;
         let [denials, period, duration] = lockout;
         builder.lockout = (denials > 0).then(|| {
             Lockout::new(denials, Duration::from_nanos(period), Duration::from_nanos(duration))
@@ -117,12 +140,19 @@ impl Builder {
         }))
     }
 
-    /// Everything but the quota in which a file's settings, `self`, are not what is `wanted`.
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub(super) fn differences_from(&self, wanted: &Self) -> Vec<String> {
-        let (has, wants) = (self.described(), wanted.described());
+    /// Why a file's settings, `self`, cannot [serve](Self::can_serve) for those that are `wanted`.
+    #[cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(dead_code))]
+    pub(super) fn differences_from(&self, wanted: &Self) -> String {
+        let least = Self { capacity: self.capacity.min(wanted.capacity), ..self.clone() };
+        let (has, wants) = (least.described(), wanted.described());
         let pairs = has.into_iter().zip(wants).filter(|(has, wants)| has != wants);
-        pairs.map(|((name, has), (_, wants))| format!("its {name} is {has}, not {wants}")).collect()
+        let all = Vec::from_iter(
+            pairs.map(|((name, has), (_, wants))| format!("its {name} is {has}, not {wants}")),
+        );
+        match self.shape.later_rule(wanted.quota()) {
+            Err(error) if all.is_empty() => error.to_string(),
+            _ => all.join(", and "),
+        }
     }
 
     fn described(&self) -> [(&'static str, String); 6] {

@@ -52,7 +52,7 @@ impl PolicyBuilder {
 
     /// Keeps the tables and bans in [mapped files](crate::Builder::mapped) in a directory, which is
     /// made if it is not there. Every process that names it shares them, and they outlast a restart.
-    /// The directory is for one policy, in any number of versions. Linux only.
+    /// The directory is for one policy, in any number of versions. For Linux and macOS.
     ///
     /// ```
     /// # #[cfg(target_os = "linux")] {

@@ -32,10 +32,12 @@ pub(crate) struct Running<S: Store> {
 
 impl<S: Store> Running<S> {
     fn start(layout: Layout, store: S, environment: Environment) -> Result<Arc<Self>, Error> {
-        let first = Version::new(layout, None, (&store, &environment), &mut Handover::default())?;
+        let mut handover = Handover::to(&layout, &environment)?;
+        let first = Version::new(layout, None, (&store, &environment), &mut handover)?;
+        handover.tidy_up();
         let current = ArcSwap::from_pointee(first);
         let running = Self { current, store, environment, changing: Mutex::new(()) };
-        running.tidy_up();
+        running.log_warnings();
         Ok(Arc::new(running))
     }
 
@@ -47,23 +49,33 @@ impl<S: Store> Running<S> {
     pub(crate) fn reload(&self, config: PolicyConfig) -> Result<(), Error> {
         let layout = config.layout()?;
         let _changing = self.lock();
-        let (old, mut handover) = (self.current.load_full(), Handover::default());
+        let (old, mut handover) =
+            (self.current.load_full(), Handover::to(&layout, &self.environment)?);
         let new =
             Version::new(layout, Some(&old), (&self.store, &self.environment), &mut handover)?;
-        handover.complete()?;
         let new = Arc::new(new);
         // Before, so that a moved client never finds a full budget, and after, for late charges.
         new.carry_usage_of_moved_clients(&old);
         self.current.store(Arc::clone(&new));
         new.carry_usage_of_moved_clients(&old);
         drop(old);
-        self.tidy_up();
+        handover.tidy_up();
+        self.log_warnings();
         Ok(())
     }
 
-    /// Follows a start or a reload: frees the files that are no longer in use, and logs warnings.
-    fn tidy_up(&self) {
-        self.environment.sweep();
+    /// `None` if there is no directory to save in.
+    #[cfg(feature = "file")]
+    fn save(&self) -> Option<Result<(), Error>> {
+        let (directory, _changing) = (self.environment.directory.as_ref()?, self.lock());
+        let current = self.current();
+        let tables =
+            current.limits.iter().filter_map(|it| Some(&*S::table(it)?.generation.limiter));
+        let tables = Vec::from_iter(tables.chain(current.bans.get().map(|bans| &bans.table)));
+        directory.save(&current.compiled.layout, &tables)
+    }
+
+    fn log_warnings(&self) {
         #[cfg(feature = "tracing")]
         for warning in self.current().compiled.layout.warnings() {
             tracing::warn!(target: "ratecell", warning, "questionable policy");
@@ -109,6 +121,13 @@ impl<S: Store> Running<S> {
 
     fn lock(&self) -> MutexGuard<'_, ()> {
         self.changing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(feature = "file")]
+impl<S: Store> Drop for Running<S> {
+    fn drop(&mut self) {
+        self.save().into_iter().for_each(crate::limiter::file::report_last_save);
     }
 }
 

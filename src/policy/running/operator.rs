@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Policy;
 use crate::policy::compiled::layout::{BanLayout, CUSTOM, LimitLayout, Subject};
 use crate::policy::judge::{Client, Findings, Request, Verdict};
-use crate::policy::state::{Bans, Store, Tables, Version};
+use crate::policy::state::{Bans, Handover, Store, Tables, Version};
 use crate::setup::Capability;
 use crate::{Error, time};
 
@@ -52,7 +52,9 @@ impl Policy {
         let bans = match current.bans.get() {
             Some(bans) => bans,
             None => {
-                let made = Bans::new(BanLayout::MANUAL, None, &self.0.environment)?;
+                // A policy with a directory has its table of bans from the start.
+                let handover = &mut Handover::on_heap(&self.0.environment);
+                let made = Bans::new(BanLayout::MANUAL, current.limits.len(), None, handover)?;
                 current.bans.get_or_init(|| made)
             }
         };

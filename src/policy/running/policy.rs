@@ -67,35 +67,29 @@ impl Policy {
         (Verdict::of(version, findings), bill)
     }
 
-    /// Replaces the policy. On an error the old one stays in force.
+    /// Replaces the policy. On an error the old one stays in force, in every process.
     ///
-    /// Each client keeps its used units, up to the new burst, and bans go on. A limit that is
-    /// renamed, or whose tier or rule is, must keep its period for that.
+    /// Each client keeps its debts, and bans go on. A limit whose tier or rule is renamed must keep
+    /// its period for that.
     /// Every mode returns to what `config` says.
     ///
     /// A new algorithm or capacity needs a new table, into which the debts are copied while checks
-    /// go on. No charge is lost unless both tables overflow during the copy, and a request that races
-    /// with it may count twice. The call scans tables, so keep it off an async runtime's worker
-    /// threads.
+    /// go on. No charge is lost, and a request that races with the copy may count twice. The call
+    /// scans tables, so keep it off an async runtime's worker threads.
     pub fn reload(&self, config: PolicyConfig) -> Result<(), Error> {
         self.0.reload(config)
     }
 
     /// Writes every debt and ban to the directory named by [`PolicyBuilder::saved_in`], while checks
-    /// go on. Each table's file is replaced in one step. The call scans tables and waits for the
-    /// disk, so keep it off an async runtime's worker threads.
+    /// go on. Dropping the policy's last clone does so too. Debts that another process has saved there
+    /// are taken on first, so none are lost. The call scans tables and waits for the disk, so keep it
+    /// off an async runtime's worker threads.
     ///
     /// # Errors
-    /// If there is no such directory, or a file cannot be written. The others are saved in any case.
+    /// If there is no such directory, or its file cannot be read or written. It is then as it was.
     #[cfg(feature = "file")]
     pub fn save(&self) -> Result<(), Error> {
-        let _changing = self.0.lock();
-        let current = self.0.current();
-        let mut tables =
-            Vec::from_iter(current.limits.iter().map(|it| (&it.place, &*it.generation.limiter)));
-        tables.extend(current.bans.get().map(|bans| (&bans.place, &bans.table)));
-        let saved = self.0.environment.directory.as_ref().and_then(|it| it.save(&tables));
-        saved.unwrap_or_else(|| {
+        self.0.save().unwrap_or_else(|| {
             Err(Error::new("to be saved, a policy must be built with `.saved_in(directory)`"))
         })
     }

@@ -4,7 +4,8 @@
 
 use std::sync::Arc;
 
-use super::environment::{Environment, Place};
+use super::handover::Handover;
+use super::tables::LocalTable;
 use crate::engine::Lockouts;
 use crate::policy::compiled::layout::BanLayout;
 use crate::time::Ticks;
@@ -14,26 +15,22 @@ pub(crate) struct Bans {
     pub(crate) layout: BanLayout,
     /// Only its lockouts are used. The table file's format keeps those in a limiter's region.
     pub(crate) table: Limiter,
-    #[cfg_attr(not(feature = "file"), allow(dead_code))]
-    pub(crate) place: Place,
+    local: LocalTable,
 }
 
 impl Bans {
-    /// Under other terms or another capacity, bans go on and the counts of denials start again.
+    /// Under other terms, bans go on and the counts of denials start again. `index` is the number of
+    /// the policy's limits.
     pub(crate) fn new(
         layout: BanLayout,
+        index: usize,
         previous: Option<&Arc<Self>>,
-        environment: &Environment,
+        handover: &mut Handover<'_>,
     ) -> Result<Arc<Self>, Error> {
-        if let Some(same) = previous.filter(|old| old.layout == layout) {
-            return Ok(Arc::clone(same));
-        }
         let builder = Builder::for_lockouts(layout.lockout(), layout.capacity);
-        let (place, old) = (environment.place(None, &builder), previous.map(|it| &it.table));
-        let table =
-            environment.build(builder, &place, old).map_err(|cause| cause.within("bans"))?;
-        old.inspect(|old| table.inherit_lockouts(old));
-        Ok(Arc::new(Self { layout, table, place }))
+        let local = handover.table(index, builder, previous.map(|old| &old.local));
+        let local = local.map_err(|cause| cause.within("bans"))?;
+        Ok(Arc::new(Self { layout, table: Limiter::clone(&local.generation.limiter), local }))
     }
 
     /// The table, and the client's tag in it.

@@ -2,11 +2,8 @@
 
 #[cfg(feature = "file")]
 use super::directory::Directory;
-#[cfg(feature = "file")]
-pub(crate) use super::directory::Place;
 use crate::observe::Observer;
-use crate::policy::compiled::layout::LimitLayout;
-use crate::{Builder, Clock, Error, Limiter};
+use crate::{Builder, Clock};
 
 #[derive(Default)]
 pub(crate) struct Environment {
@@ -19,41 +16,14 @@ pub(crate) struct Environment {
     pub(crate) directory: Option<Directory>,
 }
 
-/// Without files, every table is in the same place.
-#[cfg(not(feature = "file"))]
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Place {}
-
-#[cfg_attr(not(feature = "file"), allow(unused_variables))]
 impl Environment {
-    /// Of a limit's table, or with `None` of the table of bans.
-    pub(crate) fn place(&self, limit: Option<&LimitLayout>, builder: &Builder) -> Place {
+    /// Gives a table its clock and its secret.
+    pub(super) fn equip(&self, builder: Builder) -> Builder {
+        let builder = builder.clock(self.clock.clone());
         #[cfg(feature = "file")]
         if let Some(directory) = &self.directory {
-            return directory.place(limit, builder);
+            return builder.seed(directory.seed()).with_stable_hasher();
         }
-        Place::default()
-    }
-
-    /// The table hashes keys as `previous` does, so that it can take its debts.
-    pub(crate) fn build(
-        &self,
-        builder: Builder,
-        place: &Place,
-        previous: Option<&Limiter>,
-    ) -> Result<Limiter, Error> {
-        let builder =
-            previous.into_iter().fold(builder.clock(self.clock.clone()), Builder::succeeding);
-        #[cfg(feature = "file")]
-        if let Some(directory) = &self.directory {
-            return directory.build(builder, place);
-        }
-        self.seed.into_iter().fold(builder, Builder::seed).build()
-    }
-
-    /// Frees the files of tables that are no longer in use.
-    pub(crate) fn sweep(&self) {
-        #[cfg(feature = "file")]
-        self.directory.iter().for_each(Directory::sweep);
+        self.seed.into_iter().fold(builder, Builder::seed)
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 
+use crate::Quota;
 use crate::policy::compiled::fnv::Fnv;
 use crate::policy::compiled::layout::{LimitLayout, Subject};
 
@@ -24,16 +25,21 @@ pub(crate) struct Likeness {
 
 impl Likeness {
     pub(crate) fn of(limit: &LimitLayout, hash_owner: impl Fn(&Subject) -> u64) -> Self {
-        let quota = limit.table.settings.quota;
         let hash_path = |path: &String| path.bytes().fold(Fnv::START, Fnv::and).0;
         Self {
             name: limit.name.clone(),
             parent: limit.parent.clone(),
             owner: limit.owner.as_ref().map_or(0, hash_owner),
             route: limit.path.as_ref().map_or(0, hash_path),
-            period: if quota.is_in_flight() { 0 } else { quota.numbers()[1] },
-            count: quota.count(),
+            period: 0,
+            count: 0,
         }
+        .with_quota(limit.table.settings.quota)
+    }
+
+    pub(crate) fn with_quota(self, quota: Quota) -> Self {
+        let [count, period, _] = quota.numbers();
+        Self { period: if quota.is_in_flight() { 0 } else { period }, count, ..self }
     }
 }
 

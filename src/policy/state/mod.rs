@@ -4,6 +4,7 @@ mod bans;
 #[cfg(feature = "file")]
 pub(crate) mod directory;
 mod environment;
+mod handover;
 pub(crate) mod lineage;
 #[cfg(any(feature = "file", feature = "redis"))]
 pub(crate) mod record;
@@ -13,9 +14,9 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use bans::Bans;
 pub(crate) use environment::Environment;
-pub(crate) use tables::{Handover, LocalTable, Tables};
+pub(crate) use handover::Handover;
+pub(crate) use tables::{LocalTable, Tables};
 
-use self::lineage::{Likeness, predecessors};
 use super::compiled::layout::{BanLayout, Layout, LimitLayout};
 use super::compiled::{Compiled, Counters};
 use crate::Error;
@@ -27,22 +28,24 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// What it keeps for bans, beside the policy's own table of them.
     type Bans: Send + Sync;
 
-    /// Called for each limit at build and at each reload. An error leaves the old policy in force.
+    /// Called for each limit, with its index, at build and at each reload. An error leaves the old policy in force.
     ///
     /// `previous` is the limit that this one continues. It must stay untouched, since checks still
     /// use it: what has to change in it goes into `handover`.
     fn limit(
         &self,
-        layout: &LimitLayout,
+        layout: (usize, &LimitLayout),
         previous: Option<(&LimitLayout, &Self::Limit)>,
-        environment: &Environment,
-        handover: &mut Handover,
+        handover: &mut Handover<'_>,
     ) -> Result<Self::Limit, Error>;
 
     fn bans(&self, terms: &BanLayout) -> Self::Bans;
 
     /// The limit's table, if its debts are on this host.
     fn table(limit: &Self::Limit) -> Option<&LocalTable>;
+
+    /// Called for each limit once the handover is complete.
+    fn catch_up(_: &mut Self::Limit) {}
 
     /// Refuses a policy that asks for more than this store can do.
     fn accept(&self, _: &Layout) -> Result<(), Error> {
@@ -62,24 +65,22 @@ pub(crate) struct Version<S: Store> {
 }
 
 impl<S: Store> Version<S> {
-    /// Leaves `previous` untouched: what must change in its tables goes into `handover`.
+    /// Takes over the debts of `previous`, and completes the `handover`. After an error, neither that
+    /// version nor any in another process has changed.
     pub(crate) fn new(
         layout: Layout,
         previous: Option<&Self>,
         (store, environment): (&S, &Environment),
-        handover: &mut Handover,
+        handover: &mut Handover<'_>,
     ) -> Result<Self, Error> {
         store.accept(&layout)?;
         let old_limits = previous.map_or(&[][..], |old| &old.compiled.layout.limits);
-        let secret = std::hash::RandomState::new();
-        let likeness =
-            |it| Likeness::of(it, |owner| std::hash::BuildHasher::hash_one(&secret, owner));
-        let new = Vec::from_iter(layout.limits.iter().map(likeness));
-        let old = Vec::from_iter(old_limits.iter().map(likeness).zip(0..));
-        let limits: Vec<_> = (layout.limits.iter().zip(predecessors::<usize>(&new, &old)))
-            .map(|(limit, index)| {
-                let old = previous.zip(index).map(|(old, at)| (&old_limits[at], &old.limits[at]));
-                (store.limit(limit, old, environment, handover))
+        let old_tables = previous.iter().flat_map(|old| &old.limits).map(S::table);
+        let predecessors = handover.predecessors(&layout.limits, old_limits, old_tables);
+        let mut limits: Vec<_> = (layout.limits.iter().enumerate().zip(predecessors))
+            .map(|((index, limit), found)| {
+                let old = previous.zip(found).map(|(old, at)| (&old_limits[at], &old.limits[at]));
+                (store.limit((index, limit), old, handover))
                     .map_err(|cause| cause.within(format_args!("limit {:?}", limit.name)))
             })
             .collect::<Result<_, _>>()?;
@@ -88,7 +89,10 @@ impl<S: Store> Version<S> {
         let keeps_bans =
             environment.keeps_bans || old_bans.is_some_and(|old| !old.layout.is_automatic);
         let terms = layout.ban.or(keeps_bans.then_some(BanLayout::MANUAL));
-        let bans = terms.map(|terms| Bans::new(terms, old_bans, environment)).transpose()?;
+        let bans =
+            terms.map(|terms| Bans::new(terms, limits.len(), old_bans, handover)).transpose()?;
+        handover.complete()?;
+        limits.iter_mut().for_each(S::catch_up);
 
         let tables = limits.iter().map(|limit| Some(&*S::table(limit)?.generation.limiter));
         let counters = environment.observer.as_ref().map(|it| Counters::new(it, &layout, tables));

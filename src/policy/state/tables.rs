@@ -1,10 +1,13 @@
-//! A limit's table, on the heap or in a file. A reload keeps it if at most the quota changes.
+//! A limit's table, on the heap or in a file.
+
+use std::path::PathBuf;
 
 use super::Store;
-use super::environment::{Environment, Place};
+use super::handover::Handover;
 use crate::adjust::succession::Generation;
-use crate::policy::compiled::layout::{BanLayout, LimitLayout, TableSettings};
-use crate::{Control, Error, Quota};
+use crate::limiter::debts::Debts;
+use crate::policy::compiled::layout::{BanLayout, LimitLayout};
+use crate::{Control, Error, Limiter};
 
 /// The store that has a table on this host for each limit.
 pub(crate) struct Tables;
@@ -13,51 +16,33 @@ pub(crate) struct Tables;
 pub(crate) struct LocalTable {
     pub(crate) generation: Generation,
     pub(crate) control: Control,
-    pub(crate) place: Place,
-    table: TableSettings,
+    /// The capacity that the policy gives it. The table's own may be larger.
+    pub(super) capacity: usize,
+    /// If it is mapped.
+    pub(super) file: Option<PathBuf>,
 }
 
-/// The changes to live tables that a reload makes once nothing else can fail.
+/// Which table a limit goes on with. If it is none of these, a new one is made.
 #[derive(Default)]
-pub(crate) struct Handover {
-    quotas: Vec<(Control, Quota)>,
-    /// Old tables, each with its heir.
-    successions: Vec<(Generation, Generation)>,
+pub(super) struct Choice {
+    /// The one that it has in this process.
+    pub(super) keeps_own: bool,
+    pub(super) joined: Option<(Limiter, PathBuf)>,
+    /// The debts in the limit's other files.
+    pub(super) others: Vec<(Debts, PathBuf)>,
 }
 
 impl Store for Tables {
     type Limit = LocalTable;
     type Bans = ();
 
-    /// Keeps the previous table if it can take the new settings, and builds its heir if not.
     fn limit(
         &self,
-        limit: &LimitLayout,
+        (index, limit): (usize, &LimitLayout),
         previous: Option<(&LimitLayout, &LocalTable)>,
-        environment: &Environment,
-        handover: &mut Handover,
+        handover: &mut Handover<'_>,
     ) -> Result<LocalTable, Error> {
-        let previous = previous.map(|(_, table)| table);
-        let (table, builder) = (limit.table, limit.table.builder());
-        let place = environment.place(Some(limit), &builder);
-        if let Some(old) = previous.filter(|old| old.place == place) {
-            let (quota, mut with_new_quota) = (table.settings.quota, old.table);
-            with_new_quota.settings.quota = quota;
-            if table == with_new_quota && old.control.accepts(quota) {
-                // Another process may have changed the quota of a mapped table.
-                if old.generation.limiter.quota() != quota {
-                    handover.quotas.push((old.control.clone(), quota));
-                }
-                return Ok(LocalTable { table, ..old.clone() });
-            }
-        }
-        let limiter =
-            environment.build(builder, &place, previous.map(|old| &*old.generation.limiter))?;
-        let (control, generation) = (limiter.control()?, Generation::new(limiter));
-        handover
-            .successions
-            .extend(previous.map(|old| (old.generation.clone(), generation.clone())));
-        Ok(LocalTable { generation, control, place, table })
+        handover.table(index, limit.table.builder(), previous.map(|(_, table)| table))
     }
 
     fn bans(&self, _: &BanLayout) {}
@@ -65,15 +50,8 @@ impl Store for Tables {
     fn table(limit: &LocalTable) -> Option<&LocalTable> {
         Some(limit)
     }
-}
 
-impl Handover {
-    /// Carries the debts over. The new policy may be published afterwards.
-    pub(crate) fn complete(self) -> Result<(), Error> {
-        for (control, quota) in self.quotas {
-            control.set_quota(quota)?;
-        }
-        self.successions.iter().for_each(|(old, heir)| old.hand_over_to(heir));
-        Ok(())
+    fn catch_up(limit: &mut LocalTable) {
+        limit.generation.catch_up();
     }
 }

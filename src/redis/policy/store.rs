@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use crate::limiter::debts::Merge;
 use crate::policy::Client;
 use crate::policy::compiled::layout::{BanLayout, Layout, LimitLayout, TableSettings};
-use crate::policy::state::{Environment, Handover, LocalTable, Store};
+use crate::policy::state::{Handover, LocalTable, Store};
 use crate::redis::denials::Denials;
 use crate::redis::keys::{Digest, Prefix};
 use crate::redis::limit::Limit;
 use crate::redis::outage::Fallback;
 use crate::redis::rule::ScriptRule;
 use crate::redis::{Outage, Redis};
-use crate::{Builder, Error};
+use crate::{Error, Limiter};
 
 pub(crate) struct RedisStore {
     pub(super) redis: Redis,
@@ -29,10 +30,9 @@ impl Store for RedisStore {
 
     fn limit(
         &self,
-        LimitLayout { name, table, .. }: &LimitLayout,
+        (_, LimitLayout { name, table, .. }): (usize, &LimitLayout),
         previous: Option<(&LimitLayout, &Stored)>,
-        _: &Environment,
-        _: &mut Handover,
+        _: &mut Handover<'_>,
     ) -> Result<Stored, Error> {
         if let Some((_, same)) =
             previous.filter(|(old, _)| old.name == *name && old.table == *table)
@@ -41,14 +41,14 @@ impl Store for RedisStore {
         }
         let TableSettings { settings, capacity, when_full } = *table;
         let rule = ScriptRule::new(settings)?;
-        let old = previous.and_then(|(_, old)| old.0.fallback.limiter());
+        let old = previous.and_then(|(_, old)| old.0.fallback.limiter()).map(Limiter::debts);
         let fallback = Fallback::new(self.outage, settings, capacity, |local| {
             let local = local.clock(self.redis.clock.clone()).when_full(when_full);
-            old.into_iter().fold(local, Builder::succeeding)
+            old.iter().fold(local, |local, debts| local.with_room_for(debts, Merge::Fill))
         })?;
         if let (Some(new), Some(old)) = (fallback.limiter(), old) {
             // So that a reload refills nobody during an outage either.
-            new.inherit_debts(old);
+            old.raise(new, Merge::Fill);
         }
         Ok(Stored(Arc::new(Limit {
             redis: self.redis.clone(),

@@ -2,28 +2,23 @@
 //!
 //! `docs/file-format.md` describes the bytes.
 
-mod draft;
-#[cfg(target_os = "linux")]
-mod mapping;
 mod preamble;
 pub(crate) mod saved;
-#[cfg(target_os = "linux")]
-mod seat;
-#[cfg(feature = "policy")]
-pub(crate) mod sweep;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+mod shared;
+mod whole;
 
 use std::fmt::Display;
 use std::fs::{File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-pub(crate) use draft::Draft;
-#[cfg(target_os = "linux")]
-pub(crate) use mapping::{Mapping, boot_id};
 pub(crate) use preamble::{Kind, Preamble, SettingsWords};
-#[cfg(target_os = "linux")]
-pub(crate) use seat::Seat;
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+pub(crate) use shared::*;
+pub(crate) use whole::Rewrite;
 
 use crate::{Error, ErrorKind};
 
@@ -35,18 +30,24 @@ pub(crate) struct Opened {
     pub(crate) length: u64,
 }
 
-impl Opened {
-    /// Only a mapped file can be.
-    pub(crate) fn is_of_this_boot(&self) -> bool {
-        #[cfg(target_os = "linux")]
-        return boot_id().is_ok_and(|id| id == self.preamble.boot_id);
-        #[cfg(not(target_os = "linux"))]
-        false
-    }
-}
-
 /// `None` if there is no such file.
 pub(crate) fn open(path: &Path, for_writing: bool) -> Result<Option<Opened>, Error> {
+    let Some((mut file, length)) = open_trusted(path, for_writing)? else { return Ok(None) };
+    let preamble = Preamble::read(&mut file, path)?;
+    Ok(Some(Opened { path: path.into(), file, preamble, length }))
+}
+
+/// All that is in a file that is no table. `None` if there is no such file.
+#[cfg(feature = "policy")]
+pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    let Some((mut file, _)) = open_trusted(path, false)? else { return Ok(None) };
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut file, &mut bytes).map_err(|error| failure("read", path, error))?;
+    Ok(Some(bytes))
+}
+
+/// The file and its length.
+fn open_trusted(path: &Path, for_writing: bool) -> Result<Option<(File, u64)>, Error> {
     let mut options = OpenOptions::new();
     options.read(true).write(for_writing);
     // A named pipe would block the call.
@@ -55,7 +56,7 @@ pub(crate) fn open(path: &Path, for_writing: bool) -> Result<Option<Opened>, Err
         &mut options,
         libc::O_NOFOLLOW | libc::O_NONBLOCK,
     );
-    let mut file = match options.open(path) {
+    let file = match options.open(path) {
         Ok(file) => file,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(_) if path.is_symlink() => {
@@ -72,8 +73,7 @@ pub(crate) fn open(path: &Path, for_writing: bool) -> Result<Option<Opened>, Err
     }
     #[cfg(unix)]
     require_trusted(path, &metadata)?;
-    let preamble = Preamble::read(&mut file, path)?;
-    Ok(Some(Opened { path: path.into(), file, preamble, length: metadata.len() }))
+    Ok(Some((file, metadata.len())))
 }
 
 /// Whoever can write the file decides who is admitted, so a stranger must not have planted it.
@@ -81,9 +81,7 @@ pub(crate) fn open(path: &Path, for_writing: bool) -> Result<Option<Opened>, Err
 fn require_trusted(path: &Path, metadata: &std::fs::Metadata) -> Result<(), Error> {
     use std::os::unix::fs::MetadataExt;
 
-    #[allow(unsafe_code)]
-    // SAFETY: it has no arguments and cannot fail.
-    let (user, owner) = (unsafe { libc::geteuid() }, metadata.uid());
+    let (user, owner) = (user(), metadata.uid());
     if owner != user && owner != 0 {
         return Err(refusal(
             path,
@@ -96,6 +94,89 @@ fn require_trusted(path: &Path, metadata: &std::fs::Metadata) -> Result<(), Erro
         return Err(refusal(path, "can be written by every user; `chmod o-w` it"));
     }
     Ok(())
+}
+
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn user() -> u32 {
+    // SAFETY: it has no arguments and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+/// A file that takes another's place belongs to its maker, and the other's users would not trust it.
+#[cfg_attr(not(unix), allow(unused_variables))]
+fn require_right_to_replace(path: &Path) -> Result<(), Error> {
+    #[cfg(unix)]
+    if let Ok(old) = std::fs::symlink_metadata(path)
+        && let owner = std::os::unix::fs::MetadataExt::uid(&old)
+        && owner != user()
+    {
+        let problem = format!("belongs to user {owner}, and only that user can save or replace it");
+        return Err(refusal(path, problem));
+    }
+    Ok(())
+}
+
+/// Gives `new` the group and the mode of the file at `path`, as far as that is allowed.
+#[cfg_attr(not(unix), allow(unused_variables))]
+fn share_like(new: &File, path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    if let Ok(old) = std::fs::symlink_metadata(path) {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        // The old mode is for the old group alone.
+        if old.is_file() && fchown(new, None, Some(old.gid())).is_ok() {
+            new.set_permissions(old.permissions())?;
+        }
+    }
+    Ok(())
+}
+
+/// For making a file that only this user can open.
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+/// Whether `path` still names `file`.
+#[cfg(unix)]
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+
+    let identity = |file: io::Result<std::fs::Metadata>| file.map(|it| (it.dev(), it.ino())).ok();
+    identity(std::fs::symlink_metadata(path))
+        .is_some_and(|it| Some(it) == identity(file.metadata()))
+}
+
+fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Repeats `attempt`, which another process is holding up, until it gives a result. `doing` is what
+/// that process does to `path`.
+pub(crate) fn patiently<T>(
+    (doing, path): (&str, &Path),
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<Option<T>, Error>,
+) -> Result<T, Error> {
+    let deadline = Instant::now() + patience;
+    loop {
+        if let Some(result) = attempt()? {
+            return Ok(result);
+        }
+        if Instant::now() > deadline {
+            let message = format!(
+                "another process has been {doing} {} for {patience:?}, and may be stopped; resume or \
+                 end it, and try again",
+                path.display()
+            );
+            return Err(Error::of(ErrorKind::Io, message)
+                .caused_by(io::Error::from(io::ErrorKind::TimedOut)));
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 pub(crate) fn refusal(path: &Path, problem: impl Display) -> Error {

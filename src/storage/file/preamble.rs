@@ -13,7 +13,7 @@ const WORDS: usize = 48;
 const SETTINGS_AT: usize = 13;
 
 /// The builder's settings, which only the builder reads.
-pub(crate) type SettingsWords = [u64; 21];
+pub(crate) type SettingsWords = [u64; 22];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -28,9 +28,11 @@ pub(crate) struct Preamble {
     pub(crate) seed: u128,
     /// The Unix time of tick 0, in nanoseconds.
     pub(crate) origin: i64,
-    /// This and the next two are zero in a saved file.
+    /// Of a mapped file, if the system names its boots.
     pub(crate) boot_id: u128,
+    /// A random number, which tells a file or a save from any other.
     pub(crate) file_id: u64,
+    /// Of a mapped file.
     pub(crate) clock_kind: u64,
     /// Of a mapped file: the steady clock and the time, when it was made. Of a saved one: how far the
     /// time lagged the wall clock, and the time at which the save began.
@@ -74,7 +76,7 @@ impl Preamble {
         bytes
     }
 
-    pub(super) fn read(file: &mut impl Read, path: &Path) -> Result<Self, Error> {
+    pub(crate) fn read(file: &mut impl Read, path: &Path) -> Result<Self, Error> {
         let mut bytes = Vec::with_capacity(Self::BYTES);
         let read = file.take(Self::BYTES as u64).read_to_end(&mut bytes);
         let length = read.map_err(|error| failure("read", path, error))?;

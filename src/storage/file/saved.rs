@@ -1,9 +1,9 @@
-//! A saved file: the preamble, a body, and a checksum of both.
+//! A saved table: the preamble, a body, and a checksum of both.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
-use super::{Draft, Kind, Opened, Preamble, damage, failure, open, refusal};
+use super::{Kind, Opened, Preamble, absence, damage, directory_of, failure, open, refusal};
 use crate::Error;
 
 fn checksum(preamble: Preamble, body: &[u8]) -> [u8; 8] {
@@ -20,78 +20,41 @@ pub(crate) fn find(path: &Path) -> Result<Option<Opened>, Error> {
         Some(opened) if opened.preamble.kind != Kind::Saved => {
             Err(refusal(path, "is a mapped table, not a saved one; give `saved_in` another path"))
         }
-        None if !super::draft::directory_of(path).is_dir() => {
-            Err(super::absence(super::draft::directory_of(path)))
-        }
+        None if !directory_of(path).is_dir() => Err(absence(directory_of(path))),
         found => Ok(found),
     }
 }
 
-/// Refuses a file of more than `longest` bytes without reading it.
-pub(crate) fn read_body(opened: &Opened, longest: u64) -> Result<Vec<u8>, Error> {
-    let &Opened { ref path, ref file, preamble, length } = opened;
+/// All that follows the preamble. Refuses a file of more than `longest` bytes without reading it.
+pub(crate) fn read_rest(opened: &Opened, longest: u64) -> Result<Vec<u8>, Error> {
+    let &Opened { ref path, ref file, length, .. } = opened;
     if length > longest {
         return Err(damage(path, "it is longer than its table could be"));
     }
-    let mut body = Vec::new();
-    body.try_reserve_exact(usize::try_from(length).unwrap_or(usize::MAX))
+    let mut rest = Vec::new();
+    rest.try_reserve_exact(usize::try_from(length).unwrap_or(usize::MAX))
         .map_err(io::Error::from)
-        .and_then(|()| file.take(length).read_to_end(&mut body))
+        .and_then(|()| file.take(length).read_to_end(&mut rest))
         .map_err(|error| failure("read", path, error))?;
-    let stated = body.split_off(body.len().saturating_sub(8));
-    if stated != checksum(preamble, &body) {
-        return Err(damage(path, "it is cut short, or does not match its checksum"));
-    }
-    Ok(body)
+    Ok(rest)
 }
 
-/// Once this returns, the file survives a power cut. Until then the old one does. If a save of the
-/// same table has begun later and ended first, that one stays.
-pub(crate) fn write(
-    path: &Path,
+pub(crate) fn body_in<'a>(
+    rest: &'a [u8],
     preamble: Preamble,
-    list: impl FnOnce() -> Vec<u8>,
-) -> Result<(), Error> {
-    let began = |found: Option<Opened>| {
-        let is_same = |it: &Preamble| (it.seed, it.origin) == (preamble.seed, preamble.origin);
-        found.map(|it| it.preamble).filter(is_same).map(|it| it.bearing[1])
-    };
-    let (last, body) = (began(find(path)?), &list()[..]);
-    let write = || {
-        let mut draft = Draft::of(path)?;
-        for part in [&preamble.to_bytes(), body, &checksum(preamble, body)] {
-            draft.file.write_all(part)?;
-        }
-        draft.file.sync_all()?;
-        let latest = began(find(path).unwrap_or_default());
-        if latest == last || latest <= Some(preamble.bearing[1]) {
-            draft.replace()?;
-        }
-        #[cfg(unix)]
-        std::fs::File::open(super::draft::directory_of(path))?.sync_all()?;
-        Ok(())
-    };
-    write().map_err(|error| failure("save", path, error))
+    path: &Path,
+) -> Result<&'a [u8], Error> {
+    match rest.split_last_chunk() {
+        Some((body, &stated)) if stated == checksum(preamble, body) => Ok(body),
+        _ => Err(damage(path, "it is cut short, or does not match its checksum")),
+    }
 }
 
-#[test]
-fn a_slow_save_does_not_replace_one_that_began_after_it() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("saved");
-    let at = |time| Preamble {
-        version: 1,
-        kind: Kind::Saved,
-        seed: 1,
-        origin: 0,
-        boot_id: 0,
-        file_id: 0,
-        clock_kind: 0,
-        bearing: [0, time],
-        settings: [0; 21],
-    };
-    for (slow, quick, stays) in [(1, 2, b"quick"), (4, 3, b"slow!"), (0, 0, b"slow!")] {
-        let overtaken = || write(&path, at(quick), || b"quick".into()).map(|()| b"slow!".into());
-        write(&path, at(slow), || overtaken().unwrap()).unwrap();
-        assert_eq!(read_body(&find(&path).unwrap().unwrap(), 1_000).unwrap(), stays);
-    }
+pub(crate) fn to_bytes(preamble: Preamble, lists: &[&[u64]]) -> Vec<u8> {
+    let words = lists.iter().map(|list| list.len()).sum::<usize>();
+    let mut bytes = Vec::with_capacity(Preamble::BYTES / 8 + words + 1);
+    bytes.extend_from_slice(preamble.to_bytes().as_chunks::<8>().0);
+    lists.iter().for_each(|list| bytes.extend(list.iter().map(|word| word.to_le_bytes())));
+    bytes.push(checksum(preamble, &bytes.as_flattened()[Preamble::BYTES..]));
+    bytes.into_flattened()
 }

@@ -55,17 +55,23 @@ impl Rule {
 pub struct Account {
     pub full_at: i128,
     spent: Vec<(i128, i128)>,
+    /// No fewer units than cuts have taken off its debt, and no earlier than they lapse.
+    arrears: (i128, i128),
 }
 
 impl Account {
     pub fn bucket(full_at: i128) -> Account {
-        Account { full_at, spent: Vec::new() }
+        Account { full_at, ..Account::default() }
     }
 
     /// Units in use, times `period`.
     pub fn debt(&self, rule: &Rule, now: i128) -> i128 {
         let weighed = self.spent.iter().map(|&(then, cost)| cost * rule.weight(then, now));
         (self.full_at - rule.refilled(now)).max(0) + weighed.sum::<i128>()
+    }
+
+    pub fn arrears_lapse_at(&self) -> i128 {
+        self.arrears.1
     }
 
     /// A window's units, however little they still weigh.
@@ -112,31 +118,43 @@ impl Account {
         before - self.debt(rule, now)
     }
 
-    /// Carries the units in use over to a new quota, capped at its burst. A bucket's debt may then
-    /// end between two nanoseconds, so the caller says which way to round.
+    /// Carries the units in use over to a new quota. The caller says which way to round, since a
+    /// bucket's debt may end between two nanoseconds, and arrears count anywhere from whole to nothing.
     pub fn carry_over(&mut self, old: &Rule, new: &Rule, now: i128, round_up: bool) {
+        let (arrears, lapse) = if round_up && now < self.arrears.1 { self.arrears } else { (0, 0) };
+        let up = i128::from(round_up);
+        let (mut left, mut paid_at) = (arrears, self.paid_by(old));
         if old.shape.is_bucket() {
             let read_at = if round_up { now - old.slack() } else { now + old.slack() };
-            let debt = self.debt(old, read_at).min(new.burst * old.period) * new.period;
+            let debt = self.debt(old, read_at) + arrears * old.period;
             let step = if matches!(old.shape, Shape::Batches(_)) { 1 } else { new.count };
-            let steps =
-                (debt + i128::from(round_up) * (old.period * step - 1)) / (old.period * step);
-            self.full_at = new.refilled(now) + (steps * step).min(new.burst * new.period);
-            return;
-        }
-        self.spent.retain(|&(then, _)| old.weight(then, now) > 0);
-        if old.shape == Shape::Fixed {
-            self.spent.iter_mut().for_each(|(then, _)| *then = now);
-        }
-        // Which of a sliding window's units the cap drops is open, so it is bounded from both sides.
-        if old.shape == Shape::Fixed || !round_up {
-            let excess = self.units_on_record() - new.burst;
-            take(self.spent.iter_mut().rev(), excess.max(0));
-            if matches!(old.shape, Shape::Counter(_)) {
-                // A later refund reaches only the newest units, so keeping those can end lower.
-                take(self.spent.iter_mut(), excess.max(0));
+            let steps = (debt * new.period + up * (old.period * step - 1)) / (old.period * step);
+            paid_at = match old.shape {
+                Shape::Batches(every) => {
+                    let batch = i128::from(every) * old.count;
+                    (self.full_at + batch - 1) / batch * i128::from(every)
+                }
+                _ => (self.full_at + up * (old.count - 1)) / old.count + (2 * up - 1) * old.slack(),
+            };
+            let latest =
+                (new.refilled(now) + new.burst * new.period).max(paid_at.max(lapse) * new.count);
+            self.full_at = (new.refilled(now) + steps * step).min(latest);
+            left = (debt + old.period - 1) / old.period - new.burst;
+        } else {
+            self.spent.retain(|&(then, _)| old.weight(then, now) > 0);
+            let used = self.units_on_record();
+            if old.period != new.period {
+                self.spent = vec![(now, (used + arrears).min(new.burst))];
+                left = used + arrears - new.burst;
+            } else if arrears > 0 {
+                self.spent.push((now, arrears.min(new.burst - used).max(0)));
             }
+            self.spent.retain(|&(_, cost)| cost > 0);
         }
+        // The end of arrears is stored to about one part in two million.
+        let end = paid_at.max(lapse);
+        self.arrears =
+            if left > 0 { (left + 1, end + (end - now) / 1_000_000 + 1) } else { (0, 0) };
     }
 }
 

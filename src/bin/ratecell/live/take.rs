@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
-use ratecell::{Algorithm, Decision, ErrorKind, Limiter, Outcome, Quota, Settings};
+use ratecell::{Algorithm, Builder, Decision, Limiter, Lockout, Outcome, Quota, Settings};
 
 use super::decision_json;
 use super::key::Naming;
@@ -38,7 +38,7 @@ pub struct Take {
     #[arg(allow_negative_numbers = true)]
     key: OsString,
 
-    /// The limit for each key, such as 100/day; another one changes it for all [default: the table's]
+    /// The limit for each key, such as 100/day [default: the table's]
     #[arg(short, long)]
     quota: Option<Quota>,
 
@@ -58,7 +58,7 @@ pub struct Take {
     #[arg(short, long)]
     algorithm: Option<Algorithm>,
 
-    /// Replace a table that has other settings, and keep its debts
+    /// Change the table's quota or other settings for all keys, and keep its debts
     #[arg(long)]
     replace: bool,
 
@@ -98,18 +98,19 @@ impl Take {
         let table = match (found, self.quota) {
             (Ok(table), _) => table,
             (Err(error), _) if !is_absence(&error) => return Err(error.into()),
-            (Err(_), Some(quota)) => return self.build(quota.into(), CAPACITY),
+            (Err(_), Some(quota)) => return self.build(quota.into(), CAPACITY, None),
             (Err(error), None) => bail!(UsageError(format!("{error}; give --quota to make it"))),
         };
         if self.replace {
             let (settings, capacity) =
                 (Settings::new(table.quota(), table.algorithm()), table.capacity());
+            let lockout = table.lockout();
             // A table without floors gets them only while nobody has it open.
             drop(table);
-            return self.build(settings, capacity);
+            return self.build(settings, capacity, lockout);
         }
         let way_out = "add --replace to replace it and keep its debts";
-        if let Some(capacity) = self.capacity.filter(|&it| it != table.capacity()) {
+        if let Some(capacity) = self.capacity.filter(|&it| it > table.capacity()) {
             bail!("the capacity of {file} is {}, not {capacity}; {way_out}", table.capacity());
         }
         if let Some(algorithm) = self.algorithm.filter(|&it| it != table.algorithm()) {
@@ -117,21 +118,28 @@ impl Take {
         }
         if let Some(quota) = self.quota.filter(|&it| it != table.quota()) {
             Settings::new(quota, table.algorithm()).validate().map_err(usage)?;
-            match table.control()?.set_quota(quota) {
-                Err(error) if error.kind() == ErrorKind::Setting => bail!("{error}; or {way_out}"),
-                result => result?,
-            }
+            bail!(
+                "the quota of {file} is {}, not {quota}; give each limit its own file, or add \
+                 --replace to change it for all keys",
+                table.quota()
+            );
         }
         Ok(table)
     }
 
     /// The arguments stand in for the flags that were not given.
-    fn build(&self, settings: Settings, capacity: usize) -> Result<Limiter> {
+    fn build(
+        &self,
+        settings: Settings,
+        capacity: usize,
+        lockout: Option<Lockout>,
+    ) -> Result<Limiter> {
         let quota = self.quota.unwrap_or(settings.quota);
         // A calendar brings its own algorithm.
         let usual = if quota.zone().is_some() { quota.into() } else { settings };
         let algorithm = self.algorithm.unwrap_or(usual.algorithm);
         let builder = Settings::new(quota, algorithm).builder(self.capacity.unwrap_or(capacity));
+        let builder = lockout.into_iter().fold(builder, Builder::lockout);
         builder.memory_bytes().map_err(usage)?;
         let builder = if self.replace { builder.inherit_from(&self.file) } else { builder };
         Ok(builder.mapped(&self.file).build()?)

@@ -1,0 +1,404 @@
+//! Puts a list of debts into a table, which may be in use.
+//!
+//! A key's state is copied exactly where the two tables count alike. Otherwise it becomes so many
+//! units, spent now, and what the table's quota cannot show becomes the key's arrears.
+
+use std::collections::HashSet;
+
+use super::{Debts, Entry};
+use crate::engine::algorithm::{Carried, Debt, Meter, Owed, Rule, State, with_meter};
+use crate::engine::table::{Cell, Epoch, Lookup, Slot};
+use crate::engine::{CachedRule, Class, Holder, Host, Need, Snapshot, Timing};
+use crate::platform::sync::{Ordering, fence};
+use crate::time::{MAX_WORD, TICKS_PER_NANO, Ticks};
+use crate::{Limiter, Lockout};
+
+/// How many keys ahead the table's lines are fetched.
+const LOOK_AHEAD: usize = 8;
+
+/// What becomes of a debt that a key has in the table already.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Merge {
+    /// There are none: the table is new, and nobody else can see it yet.
+    Fill,
+    /// It was charged after the list was taken, or while that was, so the listed debt comes on top.
+    #[cfg_attr(not(any(feature = "policy", ratecell_loom)), allow(dead_code))]
+    Add,
+    /// It may be the listed debt itself, so the key owes the greater. This can be repeated.
+    #[cfg_attr(not(feature = "file"), allow(dead_code))]
+    Max,
+}
+
+impl Debts {
+    /// Makes every key of `limiter` owe what it does here. Returns whether there was room for all,
+    /// as there is in a new table that was built [with room for them](crate::Builder::with_room_for).
+    pub(crate) fn raise(&self, limiter: &Limiter, merge: Merge) -> bool {
+        let transfer = Transfer::new(self, limiter, merge);
+        transfer.lockouts();
+        if merge != Merge::Max {
+            // Relaxed: nobody saves the table yet.
+            limiter.region().header.last_save.store(self.last_save, Ordering::Relaxed);
+        }
+        // Their holders are dead, or will give them back to the old table.
+        if self.rule.has_permits() || limiter.cached.rule.has_permits() {
+            return true;
+        }
+        if merge == Merge::Fill {
+            limiter.engine().arrears().begin(Epoch::after(0), transfer.start);
+        }
+        transfer.shared_cell();
+        // Keys first, so that none of them starts from a floor that was never its own.
+        transfer.keys() & transfer.floors()
+    }
+}
+
+struct Transfer<'a> {
+    debts: &'a Debts,
+    merge: Merge,
+    /// By class: a handle on the table, and the rule that the listed words are read by.
+    handles: [Limiter; 2],
+    old_rules: [Rule; 2],
+    /// Whether the listed words of the limiter's own keys can be copied, given the same algorithm.
+    is_alike: bool,
+    /// A time in the table, less the same moment in the source.
+    shift: i128,
+    /// In the table's time. The list is no later.
+    start: Ticks,
+}
+
+/// A listed debt, at the present time.
+#[derive(Clone, Copy)]
+struct Listed<'a> {
+    class: Class,
+    rule: &'a Rule,
+    state: State<'a>,
+    /// In the table's time.
+    arrears: Owed,
+}
+
+impl<'a> Transfer<'a> {
+    fn new(debts: &'a Debts, limiter: &Limiter, merge: Merge) -> Self {
+        let (old, shape) = (&debts.source.shape, &limiter.shared.shape);
+        let then = debts.time_by(limiter.clock()).max(debts.taken_at);
+        let now = limiter.now_in_ticks();
+        let by_origins = (old.origin - shape.origin) * i128::from(TICKS_PER_NANO);
+        let measured = i128::from(now) - i128::from(then);
+        let is_in_step = by_origins.abs_diff(measured) < super::SECOND.into();
+        let shift = if is_in_step { by_origins } else { measured };
+        let (own, config) = (limiter.caught_up(), limiter.config());
+        let plans =
+            Limiter { cached: CachedRule::plan(config.first_rule.widest(), config), ..own.clone() };
+        let is_alike = match debts.rule.refills() {
+            true => {
+                (debts.quota, old.settings.refill_every) == (own.quota, shape.settings.refill_every)
+            }
+            false => debts.quota.has_periods_of(own.quota),
+        };
+        let start = now.max((i128::from(debts.taken_at) + shift).max(0) as Ticks);
+        Self {
+            debts,
+            merge,
+            handles: [own, plans],
+            old_rules: debts.rules(),
+            is_alike,
+            shift,
+            start,
+        }
+    }
+
+    fn limiter(&self) -> &Limiter {
+        &self.handles[Class::Own as usize]
+    }
+
+    fn shifted(&self, time: Ticks) -> Ticks {
+        (i128::from(time) + self.shift).clamp(0, MAX_WORD.into()) as Ticks
+    }
+
+    /// The source's time at `now`.
+    fn then(&self, now: Ticks) -> Ticks {
+        (i128::from(now.max(self.start)) - self.shift).clamp(0, MAX_WORD.into()) as Ticks
+    }
+
+    fn arrears_at(&self, listed: Owed, now: Ticks) -> Owed {
+        let left = listed.moved(self.debts.taken_at, self.then(now));
+        if left.is_nothing() { left } else { Owed { until: self.shifted(left.until), ..left } }
+    }
+
+    /// The listed debt in units of `rule`, without its arrears.
+    fn owed(&self, Listed { class, rule: old_rule, state, .. }: Listed<'_>, rule: &Rule) -> Owed {
+        // A plan's rate is not known, so its time has to stay the time that it is.
+        if class == Class::Plans && rule.refills() {
+            return rule.owed(State::of_word(self.shifted(state.word), self.shifted(state.now)));
+        }
+        let owed = old_rule.owed(state);
+        if owed.is_nothing() { owed } else { Owed { until: self.shifted(owed.until), ..owed } }
+    }
+
+    /// A new key's word with the listed debt copied into it, and what that word leaves out. `None`
+    /// if the two rules count differently.
+    fn copied(&self, listed: Listed<'_>, rule: &Rule, new: State<'_>) -> Option<(u64, Owed)> {
+        if listed.class == Class::Own && !self.is_alike {
+            return None;
+        }
+        let word = rule.redated(listed.rule, listed.state, new.ring, |time| self.shifted(time))?;
+        let left_out = match rule.ring_words() < listed.rule.ring_words() {
+            true => self.owed(listed, rule).beyond(rule.owed(State { word, ..new })),
+            false => Owed::NOTHING,
+        };
+        Some((word, left_out.plus(listed.arrears)))
+    }
+
+    /// As [`copied`](Self::copied), or else by units.
+    fn converted(&self, listed: Listed<'_>, rule: &Rule, new: State<'_>) -> (u64, Owed) {
+        (self.copied(listed, rule, new))
+            .unwrap_or_else(|| (new.word, self.owed(listed, rule).plus(listed.arrears)))
+    }
+
+    /// Returns whether there was room for all.
+    fn keys(&self) -> bool {
+        let (debts, table, mut has_room) = (self.debts, self.limiter().table(), true);
+        let (scratch, mut all_arrears) = (debts.scratch_ring(), debts.arrears.iter().peekable());
+        let mut ahead = debts.entries().skip(LOOK_AHEAD);
+        for entry @ Entry { tag, class, .. } in debts.entries() {
+            ahead.next().inspect(|it| table.prefetch_groups(it.tag));
+            let arrears = all_arrears.next_if(|it| it.0 == tag).map_or(Owed::NOTHING, |it| it.1);
+            let listed_at = |now| Listed {
+                class,
+                rule: &self.old_rules[class as usize],
+                state: entry.state(&scratch, self.then(now)),
+                arrears: self.arrears_at(arrears, now),
+            };
+            let listed @ Listed { rule, state, .. } = listed_at(self.start);
+            if rule.idle_at(state.word, state.ring) <= state.now && listed.arrears.is_nothing() {
+                continue;
+            }
+            let has_slot = match self.merge {
+                Merge::Fill => self.fill_key(tag, listed),
+                _ => self.raise_key(tag, class, |rule, state, had| {
+                    let listed = listed_at(state.now);
+                    let Some(had) = had else { return self.start_key(listed, rule, state) };
+                    (state.word, self.missing(self.owed(listed, rule).plus(listed.arrears), had))
+                }),
+            };
+            if !has_slot {
+                let holder = Holder::Floor(table.geometry.home(tag), class);
+                let floors = self.limiter().region().floors.len();
+                has_room &= self.raise_floor((holder, floors), class, |rule, _| {
+                    (0, self.owed(listed, rule).plus(listed.arrears))
+                });
+            }
+        }
+        has_room
+    }
+
+    /// What a key that owes `had` must be charged, to owe `owed` too.
+    fn missing(&self, owed: Owed, had: Owed) -> Owed {
+        if self.merge == Merge::Add { owed } else { owed.beyond(had) }
+    }
+
+    /// For a key that is new to a table in use, and may start from a floor there.
+    fn start_key(&self, listed: Listed<'_>, rule: &Rule, state: State<'_>) -> (u64, Owed) {
+        let floor = rule.owed(state);
+        // A ring that has been filled from the floor cannot be written again.
+        if let Some((word, rest)) = (floor.is_nothing() || state.ring.0.is_empty())
+            .then(|| self.copied(listed, rule, state))
+            .flatten()
+        {
+            let copied = rule.owed(State { word, ..state }).plus(rest);
+            return (word, rest.plus(floor.beyond(copied)));
+        }
+        (state.word, self.owed(listed, rule).plus(listed.arrears).beyond(floor))
+    }
+
+    fn fill_key(&self, tag: u64, listed: Listed<'_>) -> bool {
+        let Some(slot) = self.slot_to_fill(tag) else { return false };
+        let handle = &self.handles[listed.class as usize];
+        let (table, CachedRule { rule, epoch, .. }) = (handle.table(), &handle.cached);
+        let new = State { word: 0, ring: table.ring(slot), now: self.start };
+        let (word, rest) = self.converted(listed, rule, new);
+        let new = State { word, ..new };
+        let Carried { mut word, arrears } = rule.take_on(new, rest);
+        if word != new.word {
+            word = with_meter!(rule, |meter| {
+                meter.prepare(new, word);
+                let next = State { word, ..new };
+                meter.finish(next, &meter.balance(next, 0))
+            });
+        }
+        table.cell(slot).publish(Cell::live(*epoch, word & MAX_WORD));
+        self.add_arrears(slot, *epoch, arrears, self.start);
+        true
+    }
+
+    fn slot_to_fill(&self, tag: u64) -> Option<Slot> {
+        let (limiter, table) = (self.limiter(), self.limiter().table());
+        // Keys are listed in the order of their slots. In a table of the same size, each then gets
+        // its old slot or an earlier one, so all fit however full it was.
+        let free = match self.debts.entries().len() > limiter.capacity() {
+            true => table.find(tag).map(|it| it.slot).or_else(|| table.take_earliest(tag)),
+            false => match table.find_or_claim(tag, limiter.engine())? {
+                Lookup::Live(found) | Lookup::New(found, _) => Some(found.slot),
+                Lookup::Full(_) => None,
+            },
+        };
+        // The line's lightest debt goes to the floor, and not this one, which may be far heavier.
+        free.or_else(|| {
+            limiter.engine().make_room(tag, Need::Record, Ticks::MAX);
+            table.find_anywhere(tag).map(|it| it.slot)
+        })
+    }
+
+    /// `charge` gives the word to go on from and what to add to it. It is told all that the key owes
+    /// so far, unless the key is new. Returns whether the key has a slot.
+    fn raise_key(
+        &self,
+        tag: u64,
+        class: Class,
+        charge: impl Fn(&Rule, State<'_>, Option<Owed>) -> (u64, Owed),
+    ) -> bool {
+        let (handle, mut has_slot) = (&self.handles[class as usize], false);
+        let _ = handle.engine().update(tag, 0, None, |mut snapshot, rule| {
+            (snapshot.state.now, snapshot.timing) = (handle.now_in_ticks(), Timing::After);
+            let Snapshot { slot, seen, epoch, state, .. } = snapshot;
+            let had = || rule.owed(state).plus(handle.engine().arrears_in(slot, state.now));
+            let rest;
+            (snapshot.state.word, rest) = charge(rule, state, seen.is_live().then(had));
+            let Carried { word, arrears } = rule.take_on(snapshot.state, rest);
+            let decision = with_meter!(rule, |meter| snapshot.restate(meter, word))?;
+            self.add_arrears(slot, epoch, arrears, state.now);
+            has_slot = true;
+            Some(decision)
+        });
+        has_slot
+    }
+
+    fn add_arrears(&self, slot: Slot, epoch: Epoch, arrears: Owed, now: Ticks) {
+        let (engine, table) = (self.limiter().engine(), self.limiter().table());
+        if !arrears.is_nothing() && epoch != Epoch::PLAN && table.is_adjustable() {
+            table.raise_mark(slot, arrears.until);
+            engine.set_arrears(slot, engine.arrears_in(slot, now).plus(arrears), epoch, now);
+        }
+    }
+
+    /// Returns whether there was room for all.
+    fn floors(&self) -> bool {
+        let (debts, engine, mut has_room) = (self.debts, self.limiter().engine(), true);
+        let (source_floors, mut has_any) = (debts.source_floors(), false);
+        for (holder, class, word) in debts.floor_words() {
+            let old_rule = &self.old_rules[class as usize];
+            let Some(debt) = Some(old_rule.read_floor(word, self.then(self.start)))
+                .filter(|&debt| debt != Debt::NONE)
+            else {
+                continue;
+            };
+            has_any = true;
+            has_room &= self.raise_floor((holder, source_floors), class, |rule, now| {
+                let (state, old_floors) =
+                    (State::of_word(word, self.then(now)), old_rule.of_floors());
+                let arrears =
+                    if class == Class::Own { debts.arrears_of_floors } else { Owed::NOTHING };
+                let listed = Listed {
+                    class,
+                    rule: &old_floors,
+                    state,
+                    arrears: self.arrears_at(arrears, now),
+                };
+                let by_units = || {
+                    let owed = self.owed(listed, rule);
+                    // A floor's count does not fade, though it is stored as a counter's.
+                    let parts = owed.parts.max(Owed::units(debt.units).parts);
+                    (0, Owed { parts, ..owed }.plus(listed.arrears))
+                };
+                self.copied(listed, rule, State::of_word(0, now)).unwrap_or_else(by_units)
+            });
+        }
+        if !has_any {
+            let arrears = self.arrears_at(debts.arrears_of_floors, self.start);
+            for home in (0..source_floors).filter(|_| !arrears.is_nothing()) {
+                let holder = Holder::Floor(home, Class::Own);
+                has_room &=
+                    self.raise_floor((holder, source_floors), Class::Own, |_, _| (0, arrears));
+            }
+        } else if self.merge != Merge::Fill {
+            // With the fence in `Table::settle`: a key has started from those floors, or is seen here.
+            fence(Ordering::SeqCst);
+            let (table, listed) = (
+                self.limiter().table(),
+                HashSet::<u64>::from_iter(debts.entries().map(|it| it.tag)),
+            );
+            for slot in table.slots().filter(|&slot| table.cell(slot).load() != Cell::VACANT) {
+                let is_plans =
+                    engine.tenant(slot).is_some_and(|(.., cell)| cell.epoch() == Epoch::PLAN);
+                let (tag, class) =
+                    (table.tag(slot), if is_plans { Class::Plans } else { Class::Own });
+                if !listed.contains(&tag) {
+                    self.raise_to_floor(tag, class);
+                }
+            }
+        }
+        has_room
+    }
+
+    /// For a key that has a slot here, and in the source had only its floor.
+    fn raise_to_floor(&self, tag: u64, class: Class) {
+        let engine = self.handles[class as usize].engine();
+        self.raise_key(tag, class, |rule, state, had| {
+            let floor =
+                std::iter::repeat_with(|| engine.start_of(tag, Debt::NONE)).flatten().next();
+            let owed = floor.map_or(Owed::NOTHING, |floor| floor.owed(rule));
+            (state.word, had.map_or(Owed::NOTHING, |had| self.missing(owed, had)))
+        });
+    }
+
+    /// `charge` gives a floor's word and what to add to it. Returns whether the table has that floor.
+    fn raise_floor(
+        &self,
+        source: (Holder, usize),
+        class: Class,
+        charge: impl Fn(&Rule, Ticks) -> (u64, Owed),
+    ) -> bool {
+        let engine = self.limiter().engine();
+        engine.take_over(source, |floor| {
+            let rule = floor.rule(class).of_floors();
+            let rule = if class == Class::Own { rule } else { rule.widest() };
+            let (word, rest) = charge(&rule, floor.now);
+            let Carried { word, arrears } = rule.take_on(State::of_word(word, floor.now), rest);
+            if class == Class::Own {
+                engine.raise_arrears_of_floors(arrears, floor.epoch(class), floor.now);
+            }
+            rule.read_floor(word, floor.now)
+        })
+    }
+
+    fn shared_cell(&self) {
+        let (cell, word) = (&self.limiter().region().header.shared_cell, self.debts.shared_word);
+        while self.debts.source.when_full == self.limiter().when_full()
+            && word > self.debts.taken_at
+            && let seen = cell.load()
+            && seen.word() < self.shifted(word)
+            && !cell.replace(seen, Cell::live(Epoch::PLAN, self.shifted(word)))
+        {}
+    }
+
+    /// Under other terms, lockouts go on and the counts of denials start again.
+    fn lockouts(&self) {
+        let (terms, then) = (self.debts.source.lockout, self.then(self.start));
+        let (Some(old), Some(new)) =
+            (terms.map(Lockout::strikes), self.limiter().engine().lockouts())
+        else {
+            return;
+        };
+        let is_copied = self.shift == 0 && terms == self.limiter().lockout();
+        for &[tag, word] in self.debts.lockouts.as_chunks().0 {
+            let word = word & MAX_WORD;
+            if let Some(left) = old.time_left(word, then) {
+                new.lock(tag, left);
+            } else if is_copied
+                && old.idle_at(word) > then
+                && let Some(Lookup::New(found, _)) = new.table.find_or_claim(tag, &new)
+            {
+                found.cell.replace(found.seen, Cell::live(Epoch::PLAN, word));
+            }
+        }
+    }
+}
