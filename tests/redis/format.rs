@@ -100,7 +100,7 @@ async fn the_scripts_short_path_stores_what_its_general_one_does() {
 async fn a_later_format_is_understood_by_its_header() {
     needs_redis!();
     let rig = Rig::new().await;
-    let mut value = b"RC\x02".to_vec();
+    let mut value = b"RC\x03".to_vec();
     value.resize(28, 0xAB);
     value.extend((rig.clock.now().as_micros() as f64).to_le_bytes());
     value.extend(7f64.to_le_bytes());

@@ -10,6 +10,7 @@ mod support;
 
 #[cfg(feature = "policy")]
 mod bans;
+mod changes;
 mod cluster;
 mod connecting;
 mod denials;

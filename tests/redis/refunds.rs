@@ -80,18 +80,30 @@ async fn settling_upwards_does_not_bring_back_the_receipts_quota() {
 }
 
 #[tokio::test]
-async fn a_change_that_caps_the_debt_or_moves_the_windows_voids_receipts() {
+async fn a_change_that_leaves_arrears_or_moves_the_windows_voids_receipts() {
     needs_redis!();
     let rig = Rig::new().await;
-    let capped = REFUNDING.map(|algorithm| (algorithm, "10/min"));
+    let cut = BUCKETS.map(|algorithm| (algorithm, "10/min"));
     let moved = [(FixedWindow, "100/h"), (SlidingWindowCounter, "100/h")];
-    for (algorithm, changed) in capped.into_iter().chain(moved) {
+    for (algorithm, changed) in cut.into_iter().chain(moved) {
         rig.server.run("FLUSHALL");
         let receipt = charge(&rig.limiter(algorithm, "100/min"), 50).await;
         let changed = rig.limiter(algorithm, changed);
         let before = changed.ledger().unwrap().force("a", 1).await.remaining();
         let after = (receipt.refund().await.unwrap(), left(&changed).await);
         assert_eq!(after, (0, before), "{changed:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_window_that_keeps_its_count_through_a_cut_keeps_its_receipts() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    for algorithm in [FixedWindow, SlidingWindowCounter] {
+        let receipt = charge(&rig.limiter(algorithm, "100/min"), 50).await;
+        let cut = rig.limiter(algorithm, "10/min");
+        assert_eq!(cut.ledger().unwrap().force("a", 1).await.overdraft(), 41);
+        assert_eq!((receipt.refund().await.unwrap(), left(&cut).await), (50, 9), "{algorithm}");
     }
 }
 

@@ -1,7 +1,7 @@
 -- Every operation on every algorithm. docs/redis.md describes the stored format.
 --
 -- Lua's numbers are doubles. Times are Unix microseconds, and every number that decides anything
--- is an integer below 2^53, so the arithmetic is exact.
+-- is an integer below 2^53, so the arithmetic is exact. Only a change of rule rounds, and upwards.
 --
 -- It is one function, so that a run that does not need it pays for none of the closures inside.
 
@@ -21,14 +21,21 @@ local function general(keys, now, grace)
 
   -- A key that has given a receipt keeps a book after its state: a random id, the number of quota
   -- changes, the units refunded, and the fastest rate. A receipt is good only while its book lasts,
-  -- so whatever drops the book voids it: a reset, a pause or a capped debt.
+  -- so whatever drops the book voids it: a reset, a pause or a change that leaves arrears.
   local book
+  -- The debt that a change of rule could not fit into the new one: `units` as of `from`, which lapse
+  -- at `ends_at`, evenly if it `fades`. Arrears limit nothing, but the next change adds them back, so
+  -- that a cut forgives nothing. They are stored in a header of version 2, before the value.
+  local arrears
+  -- Where the value in hand starts in its key, or nothing if it was made here and is not stored yet.
+  local offset
   -- Whether every key of the group in hand is stored already, and whether any has been written.
   local all_exist, has_written
 
   -- A key expires on the first whole second at which it is idle. Setting an expiry costs the server
   -- more than the write does, and this way most writes to a busy key can keep the one that it has.
   local function expiry(idle_at)
+    if arrears and arrears.ends_at > idle_at then idle_at = arrears.ends_at end
     return format('%d', floor(min(idle_at + -idle_at % 1000000 - now, MOST) / 1000) + grace)
   end
 
@@ -47,7 +54,22 @@ local function general(keys, now, grace)
     has_written = true
   end
 
+  local function arrears_at(time)
+    if not arrears or time >= arrears.ends_at then return 0 end
+    if not arrears.fades then return arrears.units end
+    return arrears.units * (arrears.ends_at - time) / (arrears.ends_at - arrears.from)
+  end
+
+  -- What goes before a value that is written at `time` with `used` units in use.
+  local function preamble(time, used)
+    local owed = arrears_at(time)
+    if owed == 0 then return '' end
+    return pack('<c3Bddddd', 'RC\2', arrears.fades and 1 or 0, arrears.units, arrears.from, arrears.ends_at,
+      time, used + owed)
+  end
+
   local function store(key, value, idle_at)
+    if arrears then value = preamble(read('<dd', value, 29)) .. value end
     if book then value = value .. pack('<ddddd', book.id, book.changes, book.refunded, book.units, book.per) end
     write(idle_at, 'SET', key, value, 'PX', expiry(idle_at))
   end
@@ -105,7 +127,8 @@ local function general(keys, now, grace)
   end
 
   -- Each algorithm takes the value stored at time `since` (if any) forward to `time`, applies the
-  -- operation, and returns the verdict, its report, the units in use, and when the key is idle.
+  -- operation, and returns the verdict, its report, the units in use, a time by which the key is
+  -- idle, and the very time at which those units are paid off.
   -- A refund's `extra` is the receipt. A pause's is its length, after which the debt is `cost`.
 
   -- The debt is whole + part / rule.per units, and falls by rule.units / rule.per each rule.step.
@@ -141,7 +164,8 @@ local function general(keys, now, grace)
     if moved > 0 or fraction > 0 or op == PAUSE then
       store(key, pack('<c28dddd', rule.tag, time, used, whole, part), idle_at)
     end
-    return verdict, pack('<dddd', time, verdict + moved, whole, part), used, idle_at
+    return verdict, pack('<dddd', time, verdict + moved, whole, part), used, idle_at,
+      (floor(time / step) + ceil((whole * per + part) / rule.units)) * step
   end
 
   -- The number of the sub-bucket that holds `time`, and how far in it is, out of `period`.
@@ -152,10 +176,10 @@ local function general(keys, now, grace)
   end
 
   -- Counts, oldest first. A fixed window has one; otherwise the oldest is weighted.
-  local function windows(rule, key, value, since, time, op, cost, extra, requoted)
+  local function windows(rule, key, value, since, time, op, cost, extra)
     local period, splits, last, limit = rule.period, rule.splits, rule.counts, rule.limit
     local index, into = locate(time, period, splits)
-    local counts, shift, used = nil, last, 0
+    local counts, shift, used, newest = nil, last, 0, 0
     if value then
       counts, shift = { read(rule.body, value, HEADER_BYTES + 1) }, index - locate(since, period, splits)
     else
@@ -163,7 +187,7 @@ local function general(keys, now, grace)
     end
     for i = 1, last do
       local count = i + shift <= last and counts[i + shift] or 0
-      if requoted and count > limit then count = limit end
+      if count > 0 then newest = i end
       counts[i], used = count, used + count
     end
     if last > 1 and counts[1] > 0 then
@@ -183,7 +207,8 @@ local function general(keys, now, grace)
     if moved > 0 then
       store(key, pack('<c28ddc0', rule.tag, time, used, body), idle_at)
     end
-    return verdict, pack('<ddc0', time, verdict + moved, body), used, idle_at
+    return verdict, pack('<ddc0', time, verdict + moved, body), used, idle_at,
+      (index + (moved > 0 and last or newest)) * (period / splits)
   end
 
   -- A count of denials that lapses at `ends_at`, or with a count of 0 a ban that ends then. FORCE is
@@ -207,7 +232,7 @@ local function general(keys, now, grace)
     return verdict, pack('<dddd', time, verdict + began, denials == 0 and ends_at - time or 0, 0), 0, ends_at
   end
 
-  local log = log_with(judge, write, store, expiry)
+  local log = log_with(judge, write, store, expiry, preamble, function() return offset end)
 
   -- The rule that a tag describes, or nothing if a later release wrote it.
   local rules = {}
@@ -234,28 +259,21 @@ local function general(keys, now, grace)
     return result, pack('<dd', now, result) .. string.rep('\0', 8 * rule.numbers)
   end
 
-  -- Turns a value that was written under another quota or algorithm into one of `rule`, and gives
-  -- its time. The old one ruled until this limiter was built, `age` ago; the units in use then carry
-  -- over, capped at the new limit.
-  local function carry_over(rule, old, key, value, since, used, age)
-    local is_alike = old and old.run == rule.run and old.step == rule.step
-      and old.period == rule.period and old.counts == rule.counts
-    if is_alike and rule.period then
-      -- `windows` caps the counts. Only the newest can be refunded.
-      if book and read('<d', value, rule.bytes - 7) > rule.limit then book = nil end
-      return value, since
+  -- Adds `units` that are spent at `time` to a value of windows or a log. `report` is of a peek then.
+  local function with_units(rule, key, value, report, time, units)
+    if rule.run == windows then
+      local counts = { read(rule.body, report, 17) }
+      counts[rule.counts] = counts[rule.counts] + units
+      return string.sub(value, 1, HEADER_BYTES) .. pack(rule.body, unpack(counts, 1, rule.counts))
     end
-    if old then
-      local changed_at = max(since, now - age)
-      since, used = changed_at, select(3, old.run(old, key, value, since, changed_at, PEEK, 0, 0))
-    end
-    if book and is_alike and used <= rule.limit then
-      book.changes = book.changes + 1
-      if rule.units / rule.per > book.units / book.per then book.units, book.per = rule.units, rule.per end
-    else
-      book = nil
-    end
-    used = min(used, rule.limit)
+    local used, first, count, total = read('<dddd', value, HEADER_BYTES - 7)
+    local entries = call('GETRANGE', key, format('%d', offset + HEADER_BYTES + 24), '-1')
+    total = (total + units) % MOST
+    return pack('<c28dddddc0dd', rule.tag, time, used + units, first, count + 1, total, entries, time, total)
+  end
+
+  -- A value of `rule` with `used` units in use, all spent at `time`.
+  local function value_of(rule, time, used)
     local units, body = ceil(used), nil
     if rule.run == bucket then
       local part = ceil(used % 1 * rule.per)
@@ -263,9 +281,54 @@ local function general(keys, now, grace)
     elseif rule.run == windows then
       body = string.rep('\0', 8 * (rule.counts - 1)) .. pack('<d', units)
     else
-      body = pack('<ddddd', 0, 1, units, since, units)
+      body = pack('<ddddd', 0, 1, units, time, units)
     end
-    return units > 0 and pack('<c28ddc0', rule.tag, since, units, body), since
+    return units > 0 and pack('<c28ddc0', rule.tag, time, units, body)
+  end
+
+  -- Turns a value that was written under another quota or algorithm into one of `rule`, and gives
+  -- its time. The old one ruled until this limiter was built, `age` ago. The units in use then and
+  -- the arrears carry over, and what `rule` does not take of them are the new arrears.
+  local function carry_over(rule, old, key, value, since, used, age)
+    local is_alike = old and old.run == rule.run and old.step == rule.step
+      and old.period == rule.period and old.counts == rule.counts
+    local keeps_counts = is_alike and rule.period
+    if keeps_counts and not arrears then return value, since end
+
+    -- Of a later release's value, only the units at its own time are known.
+    local time, paid_at, report, _ = since, since, nil, nil
+    if old then
+      time = max(since, now - age)
+      _, report, used, _, paid_at = old.run(old, key, value, since, time, PEEK, 0, 0)
+    end
+    local owed = arrears_at(time)
+
+    if keeps_counts then
+      local units = min(ceil(owed), rule.limit - used)
+      if units <= 0 then return value, since end
+      value, offset = with_units(rule, key, value, report, time, units), nil
+      arrears.units, arrears.from = max(owed - units, 0), time
+      return value, time
+    end
+
+    local fades = old and old.step == 1 and (owed == 0 or arrears.fades)
+    if owed > 0 then used, paid_at = min(used + owed, MOST), max(paid_at, arrears.ends_at) end
+    local most = rule.limit
+    if rule.run == bucket and used > most then
+      -- With any less, the bucket and the fading arrears together would refill faster than either rule.
+      local steps = min(floor(paid_at / rule.step) - floor(time / rule.step), MOST)
+      local units, rest = divide(max(steps, 0), rule.units, rule.per)
+      most = max(most, units + rest / rule.per)
+    end
+    arrears = used > most and { units = used - most, from = time, ends_at = paid_at, fades = fades } or nil
+    if book and is_alike and not arrears then
+      book.changes = book.changes + 1
+      if rule.units / rule.per > book.units / book.per then book.units, book.per = rule.units, rule.per end
+    else
+      book = nil
+    end
+    offset = nil
+    return value_of(rule, time, min(used, most)), time
   end
 
   local function apply(key, rule, op, cost, extra, age)
@@ -279,6 +342,11 @@ local function general(keys, now, grace)
     local stored, since, used = rule, now, 0
     if value and value ~= '' then
       if #value < HEADER_BYTES or string.sub(value, 1, 2) ~= 'RC' then return blank(rule, FOREIGN) end
+      if #value >= 2 * HEADER_BYTES and string.sub(value, 3, 3) == '\2' then
+        local fades, units, from, ends_at = read('<xxxBddd', value)
+        arrears = { units = units, from = from, ends_at = ends_at, fades = fades == 1 }
+        value, offset = string.sub(value, HEADER_BYTES + 1), HEADER_BYTES
+      end
       local tag
       tag, since, used = read('<c28dd', value)
       stored = rules[tag] or parse(tag)
@@ -310,7 +378,7 @@ local function general(keys, now, grace)
     end
     -- If the clock has stepped back, the key's time stands still until it catches up.
     local verdict, report, _, idle_at =
-      rule.run(rule, key, value, since, max(since, now), op == SURCHARGE and FORCE or op, cost, extra, requoted)
+      rule.run(rule, key, value, since, max(since, now), op == SURCHARGE and FORCE or op, cost, extra)
     if requoted and idle_at > now then
       -- A denial writes nothing, but the debt may now outlast the key.
       local wanted = expiry(idle_at)
@@ -344,7 +412,7 @@ local function general(keys, now, grace)
           extra.id, extra.changes, extra.refunded, extra.time, extra.cost, extra.whole, extra.part =
             read('<ddddddd', ARGV[1], after)
         end
-        book = nil
+        book, arrears, offset = nil, nil, 0
         if pass == 1 or op ~= PEEK or parts == 1 then
           local ran, verdict, report = pcall(apply, keys[i + j], rules[tag] or parse(tag),
             pass == 1 and PEEK or op, cost, extra, max(sent_at - built_at, 0))

@@ -3,11 +3,16 @@
 -- Entries hold a time and a running total modulo 2^52, so a sum is a difference and a search
 -- takes logarithmic time. A long log is read in chunks, and appended to in place.
 
-local function log_with(judge, write, store, expiry)
+local function log_with(judge, write, store, expiry, preamble, offset)
   local call, pack, read, format = redis.call, struct.pack, struct.unpack, string.format
   local floor, min = math.floor, math.min
   local REFUSED, MOST = -1, 2 ^ 52
   local HEADER_BYTES, ENTRIES_AT, ENTRY_BYTES, CHUNK_BYTES = 44, 68, 16, 1024
+
+  -- Bytes of the stored value, up to but not including `to`.
+  local function range(key, from, to)
+    return call('GETRANGE', key, format('%d', offset() + from), format('%d', offset() + to - 1))
+  end
 
   return function(rule, key, value, since, time, op, cost, extra)
     local period, limit = rule.period, rule.limit
@@ -19,7 +24,7 @@ local function log_with(judge, write, store, expiry)
     local function entry(i)
       local at = ENTRIES_AT + i * ENTRY_BYTES
       if at < chunk_at or at + ENTRY_BYTES > chunk_at + #chunk then
-        chunk, chunk_at = call('GETRANGE', key, format('%d', at), format('%d', at + 255)), at
+        chunk, chunk_at = range(key, at, at + 256), at
       end
       local admitted, sum = read('<dd', chunk, at - chunk_at + 1)
       return admitted + period, (total - sum) % MOST
@@ -51,18 +56,20 @@ local function log_with(judge, write, store, expiry)
     if moved > 0 then
       used, total = used + moved, (total + moved) % MOST
       local from, to = ENTRIES_AT + first * ENTRY_BYTES, ENTRIES_AT + count * ENTRY_BYTES
-      if to > CHUNK_BYTES and first * 2 < count then
+      local before = preamble(time, used)
+      if to > CHUNK_BYTES and first * 2 < count and offset() == #before then
         write(idle_at, 'APPEND', key, pack('<dd', time, total))
-        call('SETRANGE', key, '0', pack('<c28ddddd', rule.tag, time, used, first, count + 1, total))
+        call('SETRANGE', key, '0', before .. pack('<c28ddddd', rule.tag, time, used, first, count + 1, total))
         call('PEXPIRE', key, expiry(idle_at))
       else
         local kept = from == to and '' or to <= #value and string.sub(value, from + 1, to)
-          or call('GETRANGE', key, format('%d', from), format('%d', to - 1))
+          or range(key, from, to)
         local header = pack('<c28ddddd', rule.tag, time, used, 0, count - first + 1, total)
         store(key, header .. kept .. pack('<dd', time, total), idle_at)
       end
     end
-    return verdict, pack('<dddddd', time, verdict + moved, used, next_unit_at, fits_at, idle_at), used, idle_at
+    local report = pack('<dddddd', time, verdict + moved, used, next_unit_at, fits_at, idle_at)
+    return verdict, report, used, idle_at, idle_at
   end
 end
 
