@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::keys::Digest;
+use super::keys::{Digest, Prefix};
 use super::limit::Limit;
 use super::link::Call;
 use super::report::Report;
@@ -27,11 +27,17 @@ pub(super) struct Location {
 
 impl<'a> RedisClaim<'a> {
     pub(super) fn on_redis(limit: &'a Arc<Limit>, scope: Digest, key: Digest, cost: u64) -> Self {
-        Self {
-            limiter: limit,
-            tag: Location { scope, key: limit.prefix.key(Some(scope), key) },
-            cost,
-        }
+        Self::under(&limit.prefix, limit, scope, key, cost)
+    }
+
+    pub(super) fn under(
+        prefix: &Prefix,
+        limit: &'a Arc<Limit>,
+        scope: Digest,
+        key: Digest,
+        cost: u64,
+    ) -> Self {
+        Self { limiter: limit, tag: Location { scope, key: prefix.key(Some(scope), key) }, cost }
     }
 
     fn has_refunds(&self) -> bool {

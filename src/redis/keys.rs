@@ -41,10 +41,16 @@ impl Prefix {
         Ok(Self(format!("ratecell:{}", escaped(name))))
     }
 
-    /// For one limit of the policy that has this prefix.
+    /// For the limit in this place, of the policy that has this prefix.
     #[cfg(feature = "policy")]
-    pub fn limit(&self, name: &str) -> Self {
+    pub fn place(&self, name: &str) -> Self {
         Self(format!("{}/{}", self.0, escaped(name)))
+    }
+
+    /// The key that records the places of the policy that has this prefix.
+    #[cfg(feature = "policy")]
+    pub fn record(&self) -> String {
+        format!("{}!layout", self.0)
     }
 
     /// For the bans of the policy that has this prefix.

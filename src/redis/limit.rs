@@ -19,6 +19,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Limit {
     pub redis: Redis,
+    /// For a policy's limit it is the policy's, to which the limit's place is added.
     pub prefix: Prefix,
     pub rule: ScriptRule,
     pub fallback: Fallback,

@@ -68,7 +68,7 @@ async fn an_operators_ban_and_unban_reach_every_instance_and_a_ban_charges_nothi
     first.unban(alice()).await.unwrap();
     assert_eq!([status(&first).await, status(&second).await], [Status::Allowed; 2]);
     assert_eq!([status(&second).await, status(&second).await], [Status::Limited; 2]);
-    assert_eq!(second.redis().round_trips() - before, 8);
+    assert_eq!(second.redis().round_trips() - before, 1 + 8, "the places, then each request");
 }
 
 #[tokio::test]
@@ -82,7 +82,7 @@ async fn with_cached_denials_a_ban_is_asked_about_once_a_second() {
     for _ in 0..100 {
         assert_eq!(status(&policy).await, Status::Banned);
     }
-    assert!(rig.redis.round_trips() <= 2);
+    assert!(rig.redis.round_trips() <= 1 + 2, "the places, then the ban");
     operator.ban(alice(), secs(0)).await.unwrap();
     rig.clock.advance(secs(1));
     assert_eq!(status(&policy).await, Status::Allowed);

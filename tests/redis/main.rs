@@ -33,4 +33,6 @@ mod overload;
 mod policy;
 mod processes;
 mod refunds;
+#[cfg(feature = "config")]
+mod renames;
 mod sentinel;

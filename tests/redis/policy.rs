@@ -90,7 +90,8 @@ async fn a_reload_refills_nobody_even_in_an_outage() {
         rig.redis.policy("api", only("4/h")).on_outage(HALF).cache_denials().build().unwrap();
     assert_eq!(passes(&policy, 20).await, 4);
     policy.reload(only("4/h")).unwrap();
-    assert_eq!((passes(&policy, 20).await, rig.redis.round_trips()), (0, 5));
+    // Each version has also looked up its places.
+    assert_eq!((passes(&policy, 20).await, rig.redis.round_trips()), (0, 5 + 2));
     policy.reload(only("6/h")).unwrap();
     assert_eq!(passes(&policy, 20).await, 2);
     assert_eq!(passes(&rig.redis.policy("another", only("6/h")).build().unwrap(), 20).await, 6);
@@ -136,5 +137,8 @@ async fn a_policys_keys_keep_their_names() {
     }
     let mut keys: Vec<String> = rig.server.query("KEYS *");
     keys.sort();
+    assert_eq!(keys.remove(0), "ratecell:api!layout");
+    let record: String = rig.server.query("GET ratecell:api!layout");
+    assert_eq!(record, include_str!("fixtures/layout-1.txt"));
     assert_eq!(keys, include_str!("fixtures/format-1-policy.txt").lines().collect::<Vec<_>>());
 }

@@ -14,6 +14,7 @@ const SOURCE: &str = concat!(
     include_str!("../script/main.lua")
 );
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
+const SWAP: &str = include_str!("../script/swap.lua");
 
 /// The script's request and its reply both start with a time.
 pub(in crate::redis) const TIME_BYTES: usize = 8;
@@ -36,6 +37,15 @@ pub(in crate::redis) struct Call {
     pub request: Vec<u8>,
     /// The length of this call's share of the script's reply.
     pub reply_bytes: usize,
+    /// Makes it a swap: the one key is set to `request` if it holds this. A swap goes alone, and
+    /// its whole reply is what the key held.
+    pub expected: Option<Vec<u8>>,
+}
+
+impl Call {
+    pub(super) fn is_swap(&self) -> bool {
+        self.expected.is_some()
+    }
 }
 
 /// This process's time. Only differences are used, since the server's may differ.
@@ -75,6 +85,12 @@ impl Run<'_> {
     }
 
     fn command(self, name: &str, script: &str, clock: &LocalClock) -> Cmd {
+        if let [Call { keys, request, expected: Some(expected), .. }] = self.calls {
+            // Too short and too rare to be worth sending by its hash.
+            let mut command = redis::cmd("EVAL");
+            command.arg(SWAP).arg(1).arg(keys).arg(&expected[..]).arg(&request[..]);
+            return command;
+        }
         let now = clock.micros();
         let request = request(self.calls, now);
         let keys = || self.calls.iter().flat_map(|call| &call.keys);

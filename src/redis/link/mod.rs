@@ -67,7 +67,7 @@ impl Routes {
     }
 }
 
-/// The cluster slot of one of our keys, each of which has a hash tag.
+/// The cluster slot of one of our keys, none of which has an empty hash tag.
 fn slot_of(key: &str) -> u16 {
     let tag = key.split(['{', '}']).nth(1).unwrap_or(key);
     crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes()) % SLOTS
@@ -233,6 +233,7 @@ impl Link {
         while let Some(node) = next.filter(|node| !node.has_failed()) {
             self.calls.fetch_add(1, Ordering::Relaxed);
             let detour = match node.run(&call, sending).await {
+                Ok(held) if call.is_swap() => return Ok(held),
                 Ok(reply) => {
                     if let trouble @ [_, ..] = &reply[TIME_BYTES + call.reply_bytes..] {
                         let what = format!("failed: {}", String::from_utf8_lossy(trouble));
@@ -274,6 +275,20 @@ impl Link {
             next = timeout_at(deadline, reroute).await.map_err(unsettled)?;
         }
         Err(self.cause_of_failure())
+    }
+
+    /// Sets `key` to `new` if it holds `expected`, and returns what it held. A missing key is empty.
+    #[cfg(feature = "policy")]
+    pub async fn swap(&self, key: &str, expected: &[u8], new: &[u8]) -> Result<Vec<u8>, Error> {
+        let (keys, expected) = (vec![key.to_owned()], Some(expected.to_vec()));
+        self.run(Call { keys, request: new.to_vec(), expected, ..Call::default() }).await
+    }
+
+    /// Waits for several calls in a row for about as long as for one. The margin lets a silent
+    /// server miss its own deadline first, so that the caller's next call fails at once.
+    #[cfg(feature = "policy")]
+    pub async fn within_a_deadline<T>(&self, calls: impl Future<Output = T>) -> Option<T> {
+        connection::within(self.deadline * 5 / 4, calls).await
     }
 
     /// Takes a node out of use, so that later calls fail at once, and has it replaced.

@@ -108,16 +108,21 @@ impl Runner {
         // Of a call with several groups, one could be charged and another come back untouched.
         let is_one_group = call.together == call.keys.len();
         *sending == Sending::InCompany
+            && !call.is_swap()
             && (self.holds_every_key.load(Ordering::Relaxed)
                 || is_one_group && self.takes_undeclared_keys.load(Ordering::Relaxed))
     }
 
-    async fn answer(self: Arc<Self>, waiting: Vec<Waiting>, places: OwnedSemaphorePermit) {
+    async fn answer(self: Arc<Self>, mut waiting: Vec<Waiting>, places: OwnedSemaphorePermit) {
         let calls: Vec<&Call> = waiting.iter().map(|waiting| &*waiting.call).collect();
         let declares_keys = calls.len() == 1 || !self.is_cluster;
         let (run, count) = (Run { calls: &calls, declares_keys }, calls.len());
         let length = TIME_BYTES + calls.iter().map(|call| call.reply_bytes).sum::<usize>();
         let answer = match within(self.deadline, self.send(run, waiting[0].sending)).await {
+            Some(Ok(Value::BulkString(held))) if calls[0].is_swap() => {
+                let _ = waiting.remove(0).caller.send(Ok(held));
+                return;
+            }
             Some(reply) => self.read(reply, length, count > 1),
             None => {
                 places.semaphore().close();

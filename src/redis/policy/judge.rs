@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::RedisPolicy;
-use super::store::{RedisStore, Stored};
+use super::store::{RedisStore, Stored, StoredBans};
 use crate::policy::judge::{Billing, Findings, Source};
 use crate::policy::state::{Bans, Version};
 use crate::policy::{Bill, Client, Request, Status, Verdict};
@@ -58,7 +58,7 @@ impl RedisPolicy {
     /// Leaves each limit's decision in `findings`. Each ticket comes with its limit's index there.
     pub(super) async fn ask(
         &self,
-        version: &Version<RedisStore>,
+        version: &Arc<Version<RedisStore>>,
         findings: &mut Findings,
         client: Client<'_>,
         operation: Operation,
@@ -70,18 +70,20 @@ impl RedisPolicy {
             may_believe && bans.is_some_and(|(bans, _)| !is_due_for_news(bans, client));
         let mut tickets = Vec::new();
         if !(findings.applied.is_empty() || is_believed) {
+            version.settle_places().await;
             // The ban and the enforced limits go all or none, and each of the others on its own.
             let (enforced, digest) = (findings.indices(true), Digest::of(client));
             let indices = Vec::from_iter(enforced.iter().copied().chain(findings.indices(false)));
-            let inquiry = |limit, operation, cost| {
-                Inquiry::new(RedisClaim::on_redis(limit, digest, digest, cost), operation)
-            };
-            let mut inquiries =
-                Vec::from_iter(bans.map(|(_, it)| inquiry(&it.0, Operation::Peek, 1)));
+            let mut inquiries = Vec::from_iter(bans.map(|(_, it)| {
+                Inquiry::new(RedisClaim::on_redis(&it.0, digest, digest, 1), Operation::Peek)
+            }));
             let first_limit = inquiries.len();
             let applied = indices.iter().map(|&index| &findings.applied[index]);
-            inquiries
-                .extend(applied.map(|it| inquiry(&version.limits[it.limit].0, operation, it.cost)));
+            inquiries.extend(applied.map(|it| {
+                let Stored(limit, place) = &version.limits[it.limit];
+                let claim = RedisClaim::under(&place.site().prefix, limit, digest, digest, it.cost);
+                Inquiry::new(claim, operation)
+            }));
             let together =
                 if operation == Operation::Peek { 0 } else { first_limit + enforced.len() };
             inquire(&mut inquiries, together).await;
@@ -119,13 +121,13 @@ impl RedisPolicy {
 
 impl Version<RedisStore> {
     /// What was last heard of the bans, and the bans in Redis.
-    pub(super) fn both_bans(&self) -> Option<(&Bans, &Stored)> {
+    pub(super) fn both_bans(&self) -> Option<(&Bans, &StoredBans)> {
         Some((self.bans.get()?, self.stored_bans.as_ref()?))
     }
 }
 
 /// Counts a denial. If the client is then banned, says for how long and whether this began it.
-async fn strike(bans: &Stored, client: Client<'_>) -> Option<(Ticks, bool)> {
+async fn strike(bans: &StoredBans, client: Client<'_>) -> Option<(Ticks, bool)> {
     let report = bans.0.ask(&bans.key_of(client), Operation::Force, 1).await.ok()?;
     let left = Some(time::ticks(report.figures(&bans.0.rule).reset_after)).filter(|&it| it > 0)?;
     Some((left, report.moved > 0))

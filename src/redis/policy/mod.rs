@@ -2,6 +2,7 @@
 
 mod judge;
 mod operator;
+mod places;
 mod store;
 
 use std::fmt;
@@ -73,8 +74,8 @@ impl RedisPolicy {
 
     /// Replaces the policy in this process. On an error the old one stays in force.
     ///
-    /// A limit that keeps its name keeps each client's used units, up to its new burst. The call
-    /// may scan local tables, so keep it off an async runtime's worker threads.
+    /// Each client's used units carry over, even to a limit that is renamed. The call does not reach
+    /// Redis, but it may scan local tables, so keep it off an async runtime's worker threads.
     pub fn reload(&self, config: PolicyConfig) -> Result<(), Error> {
         self.running.reload(config)
     }

@@ -27,6 +27,7 @@ impl RedisPolicy {
     /// As [`Policy::reset`](crate::policy::Policy::reset). Fails if Redis did not confirm all of it.
     pub async fn reset(&self, client: Client<'_>) -> Result<(), Error> {
         let version = self.running.current();
+        version.settle_places().await;
         let keys =
             Vec::from_iter(version.limits_met_by(client).map(|it| (&it.0, it.key_of(client))));
         let resets = Vec::from_iter(keys.iter().map(|(limit, key)| limit.reset(key)));
@@ -69,6 +70,7 @@ impl RedisPolicy {
     ) -> Result<(), Error> {
         let (request, version) = (request.into(), self.running.current());
         let limit = version.limit_to_pause(&request)?;
+        version.settle_places().await;
         limit.0.pause(&limit.key_of(request.client), duration).await
     }
 
@@ -76,6 +78,7 @@ impl RedisPolicy {
     /// confirm all of it.
     pub async fn carry_usage(&self, client: Client<'_>, from: &str, to: &str) -> Result<(), Error> {
         let version = self.running.current();
+        version.settle_places().await;
         for [old, new] in version.counterparts(client, from, to)? {
             new.0.carry_usage(&new.key_of(client), &old.0, &old.key_of(client)).await?;
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::limiter::debts::Merge;
+use super::places::Place;
 use crate::policy::Client;
 use crate::policy::compiled::layout::{BanLayout, Layout, LimitLayout, TableSettings};
 use crate::policy::state::{Handover, LocalTable, Store};
@@ -21,12 +22,15 @@ pub(crate) struct RedisStore {
     pub(super) caches_denials: bool,
 }
 
-/// A limit in Redis, or the bans there.
-pub(crate) struct Stored(pub(super) Arc<Limit>);
+/// A limit in Redis, and where one version of the policy keeps its keys.
+pub(crate) struct Stored(pub(super) Arc<Limit>, pub(super) Place);
+
+/// The bans in Redis.
+pub(crate) struct StoredBans(pub(super) Arc<Limit>);
 
 impl Store for RedisStore {
     type Limit = Stored;
-    type Bans = Stored;
+    type Bans = StoredBans;
 
     fn limit(
         &self,
@@ -34,10 +38,11 @@ impl Store for RedisStore {
         previous: Option<(&LimitLayout, &Stored)>,
         _: &mut Handover<'_>,
     ) -> Result<Stored, Error> {
+        let place = Place::new(&self.prefix, name, previous.map(|(_, old)| &old.1));
         if let Some((_, same)) =
             previous.filter(|(old, _)| old.name == *name && old.table == *table)
         {
-            return Ok(Stored(Arc::clone(&same.0)));
+            return Ok(Stored(Arc::clone(&same.0), place));
         }
         let TableSettings { settings, capacity, when_full } = *table;
         let rule = ScriptRule::new(settings)?;
@@ -50,19 +55,19 @@ impl Store for RedisStore {
             // So that a reload refills nobody during an outage either.
             old.raise(new, Merge::Fill);
         }
-        Ok(Stored(Arc::new(Limit {
+        let limit = Limit {
             redis: self.redis.clone(),
-            // The keys follow the name alone, since a process that has just started knows no other.
-            prefix: self.prefix.limit(name),
+            prefix: self.prefix.clone(),
             rule,
             fallback,
             denials: self.caches_denials.then(|| Denials::shared(capacity)).transpose()?,
             built_at: self.redis.now(),
-        })))
+        };
+        Ok(Stored(Arc::new(limit), place))
     }
 
-    fn bans(&self, terms: &BanLayout) -> Stored {
-        Stored(Arc::new(Limit {
+    fn bans(&self, terms: &BanLayout) -> StoredBans {
+        StoredBans(Arc::new(Limit {
             redis: self.redis.clone(),
             prefix: self.prefix.bans(),
             rule: ScriptRule::for_bans(terms.denials, terms.within, terms.duration),
@@ -89,6 +94,13 @@ impl Store for RedisStore {
 }
 
 impl Stored {
+    /// The name of the client's key.
+    pub(super) fn key_of(&self, client: Client<'_>) -> String {
+        self.1.site().prefix.key(None, Digest::of(client))
+    }
+}
+
+impl StoredBans {
     /// The name of the client's key.
     pub(super) fn key_of(&self, client: Client<'_>) -> String {
         self.0.prefix.key(None, Digest::of(client))
