@@ -16,7 +16,7 @@ pub struct Succession {
 
 impl Succession {
     pub fn new(first: &Limiter, heirs: impl Iterator<Item = Builder>) -> Self {
-        let heirs = heirs.map(|heir| Generation::new(heir.with_room_for(&first.debts(), Merge::Add).build().unwrap()));
+        let heirs = heirs.map(|heir| Generation::new(heir.with_room_for(&first.debts(), Merge::Max).build().unwrap()));
         let first = Generation::new(first.clone());
         Self { tables: Mutex::new([first.clone()].into_iter().chain(heirs).collect()), first }
     }
@@ -29,7 +29,7 @@ impl Succession {
     pub fn reload(&self) {
         let old = self.tables.lock().unwrap().pop_front().unwrap();
         let heir = self.tables.lock().unwrap()[0].clone();
-        old.hand_over_to(&heir, Merge::Add);
+        old.hand_over_to(&heir);
     }
 
     pub fn in_force(&self) -> Limiter {

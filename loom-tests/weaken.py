@@ -22,7 +22,7 @@ from tree_sitter import Language, Node, Parser
 from switched import HERE, Models, Run
 
 PROTOCOLS = [
-    "adjust/inherit.rs",
+    "limiter/debts/transfer.rs",
     "adjust/succession.rs",
     "clock/spans.rs",
     "engine/batch.rs",

@@ -14,7 +14,6 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use crate::limiter::debts::Merge;
 use crate::platform::sync::{AtomicBool, Ordering, fence, fence_after_swap};
 use crate::{Decision, Limiter};
 
@@ -91,7 +90,7 @@ impl Generation {
 
     /// `heir` must hash keys as this table does. Reloads take turns, so a table gets one heir.
     /// Returns whether the heir had room for all the debts.
-    pub(crate) fn hand_over_to(&self, heir: &Self, merge: Merge) -> bool {
+    pub(crate) fn hand_over_to(&self, heir: &Self) -> bool {
         // A permit that was passed on would never be given back.
         if self.limiter.quota().is_in_flight() || heir.limiter.quota().is_in_flight() {
             return true;
@@ -100,7 +99,7 @@ impl Generation {
         // Release: pairs with the load in `Link::heir`, which then finds the heir.
         self.link.has_heir.store(true, Ordering::Release);
         fence(Ordering::SeqCst); // Pairs with the check's fence.
-        self.limiter.debts().raise(&heir.limiter, merge)
+        self.limiter.pass_debts_to(&heir.limiter)
     }
 }
 

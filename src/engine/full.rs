@@ -42,11 +42,11 @@ impl Start {
         State::of_word(self.rule.start_with(self.debt, Ring::EMPTY, self.now), self.now)
     }
 
-    /// The same debt, for a key under `rule` that has a slot already.
+    /// The same debt, in terms that another rule can take on.
     #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
-    pub(crate) fn owed(&self, rule: &Rule) -> super::algorithm::Owed {
-        match rule.refills() {
-            true => rule.owed(self.state()),
+    pub(crate) fn owed(&self) -> super::algorithm::Owed {
+        match self.rule.refills() {
+            true => self.rule.owed(self.state()),
             false => super::algorithm::Owed::units(self.debt.units),
         }
     }

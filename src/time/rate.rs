@@ -237,7 +237,9 @@ impl Rate {
         let steps = match gauge.unit {
             0 => gauge.steps_in(whole.saturating_add((fraction > 0).into())),
             unit => {
-                let of_fraction = (u128::from(fraction) * u128::from(unit)).div_ceil(1 << 64);
+                // The last bits are what rounding left in sums of such costs, and not worth a step.
+                let of_fraction =
+                    (u128::from(fraction.saturating_sub(16)) * u128::from(unit)).div_ceil(1 << 64);
                 gauge.steps_in(whole).saturating_add(of_fraction as u64)
             }
         };

@@ -79,17 +79,28 @@ fn keys_are_those_of_a_program_whose_settings_are_kept() {
 }
 
 #[test]
-fn another_quota_changes_the_table_and_other_settings_need_replace() {
+fn another_quota_and_other_settings_need_replace() {
     let scratch = Scratch::new();
     scratch.run("take t ann -q 10/day --cost 4").success();
-    assert_eq!(scratch.json("take t ann -q 20/day")["remaining"], 15);
-    scratch.run("take t ann --capacity 50").assert_fails(1, &["1000, not 50", "--replace"]);
+    scratch.run("take t bob -q 5/day").assert_fails(1, &["10/day, not 5/day", "--replace"]);
+    assert_eq!(scratch.json("take t ann -q 20/day --replace")["remaining"], 15);
+    scratch.run("take t ann --capacity 5000").assert_fails(1, &["1000, not 5000", "--replace"]);
     scratch.run("take t ann -a sliding-window-log").assert_fails(1, &["gcra", "--replace"]);
     let replaced = scratch.json("take t ann --capacity 50 -a sliding-window-log --replace");
     assert_eq!(replaced["remaining"], 14);
-    scratch.run("take t ann -q 30/day").assert_fails(1, &["rings", "--replace"]);
+    scratch.run("take t ann -q 30/day").assert_fails(1, &["20/day, not 30/day", "--replace"]);
     assert_eq!(scratch.json("take t ann -q 30/day --replace")["remaining"], 23);
     assert_eq!(scratch.json("table t")["capacity"], 50);
+}
+
+#[test]
+fn replacing_keeps_a_lockout() {
+    let (scratch, day) = (Scratch::new(), std::time::Duration::from_secs(86_400));
+    let old = Limiter::builder(Quota::per_day(1), 8).lockout(Lockout::new(1, day, day));
+    let old = old.mapped(scratch.path("t")).build().unwrap();
+    assert!(old.check("ann").is_allowed() && old.check("ann").began_lockout());
+    scratch.run("take t bob -q 50/day -a fixed-window --replace").success();
+    assert_eq!(scratch.json("table t --peek ann")["outcome"], "locked_out");
 }
 
 #[test]

@@ -69,11 +69,11 @@ fn a_cut_to_a_shorter_window_remembers_the_longer() {
 #[test]
 fn cutting_only_the_burst_again_and_again_adds_nothing_to_the_rate() {
     let (rig, mut passed) = (Rig::adjustable(Gcra, "1/s burst 100"), 0);
-    for second in 0..1_000 {
+    for second in 0..=1_000 {
         change(&rig, ["1/s burst 100", "1/s burst 2"][second as usize / 125 % 2]);
         passed += rig.at(secs(second)).flood("a", 200);
     }
-    assert_eq!(passed, 100 + 999);
+    assert_eq!(passed, 100 + 1_000);
 }
 
 #[test]

@@ -72,23 +72,17 @@ fn a_receipt_survives_a_quota_change_that_forgives_nothing() {
 }
 
 #[test]
-fn a_receipt_is_void_once_a_lower_quota_has_forgiven_its_debt() {
+fn a_cut_voids_a_buckets_receipt_and_keeps_a_windows() {
     for kind in Kind::refundable() {
         let rig = Rig::adjustable(kind, "1,000/day");
         let receipt = rig.ledger().unwrap().charge("a", 1_000).unwrap();
         rig.control().unwrap().set_quota(quota("10/day")).unwrap();
-        assert_eq!(receipt.settle(500), Settlement::Refunded(0), "{kind:?}");
+        let given = if rig.pauser().is_ok() { 0 } else { 500 };
+        assert_eq!(receipt.settle(500), Settlement::Refunded(given), "{kind:?}");
+        assert_eq!(rig.peek("a").remaining(), 0, "{kind:?}");
+        rig.control().unwrap().set_quota(quota("1,000/day")).unwrap();
+        assert_eq!(rig.peek("a").remaining(), given, "{kind:?}");
     }
-}
-
-#[test]
-fn a_quota_lowered_and_raised_again_forgives_what_the_cap_cut_off() {
-    let rig = Rig::adjustable(Gcra, "1,000/day");
-    rig.drain("a");
-    for text in ["10/day", "1,000/day"] {
-        rig.control().unwrap().set_quota(quota(text)).unwrap();
-    }
-    assert_eq!(rig.peek("a").remaining(), 990);
 }
 
 #[test]
@@ -162,7 +156,7 @@ fn history(kind: Kind, steps: &[Step]) -> Vec<(u64, u64)> {
                 }
             }
             Step::TakeAll => admitted.push((now, rig.flood("a", 40) as u64)),
-            Step::Reserve(cost) if rig.algorithm().is_bucket() => {
+            Step::Reserve(cost) if rig.pauser().is_ok() => {
                 let reservation = rig.waiter().unwrap().reserve("a", cost, Duration::MAX).unwrap();
                 admitted.push((now + reservation.delay().as_millis() as u64, cost));
                 reservations.push((admitted.len() - 1, reservation));

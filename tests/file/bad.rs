@@ -75,7 +75,9 @@ fn a_damaged_time_is_refused_and_the_debts_can_be_inherited() {
     {
         let place = Place::new();
         let builder = |name| Limiter::builder(Quota::per_day(2), 4).mapped(place.path(name));
-        assert!(builder("t").build().unwrap().check("ann").is_allowed());
+        // An unused file whose time does not follow is taken for one from before a reboot.
+        let running = builder("t").build().unwrap();
+        assert!(running.check("ann").is_allowed());
         let word = bytes::read(&place.path("t"))[SPAN_END + index];
         bytes::write(&place.path("t"), SPAN_END + index, &[word.wrapping_add(change)]);
         assert_fails(builder("t").build(), "its time");

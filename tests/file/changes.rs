@@ -124,7 +124,7 @@ fn a_killed_save_leaves_nothing_in_the_way() {
     let place = Place::new();
     let start = || place.builder(HUNDRED, 10).saved_in(place.path("s")).build().unwrap();
     fs::write(place.path(".s.tmp"), [7; 100_000]).unwrap();
-    assert_eq!([drain(&start()), drain(&start())], [100, 0]);
+    assert_eq!([(); 2].map(|()| drain(&start())), [100, 0]);
     assert_eq!(place.names(), ["s"]);
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ratecell::{Algorithm, Builder, Limiter, Outcome, Quota, WhenFull};
+use ratecell::{Algorithm, Builder, Limiter, Quota, WhenFull};
 
 use crate::format::{copy_from_this_boot, fixture};
 use crate::{HOUR, MINUTE, Place, SHAPES, bytes};
@@ -66,8 +66,10 @@ fn no_debt_is_lost_to_another_capacity_quota_or_algorithm() {
         let old = load(from, HUNDRED, 200);
         let spent = flood(&old, 4_000);
         old.save().unwrap();
+        let saved = fs::read(place.path("s")).unwrap();
         for to in SHAPES {
             for (quota, capacity) in [(HUNDRED, 1), (HUNDRED, 5_000), (Quota::per_hour(70), 333)] {
+                fs::write(place.path("s"), &saved).unwrap();
                 let new = load(to, quota, capacity);
                 assert_remembers(&new, &spent);
                 assert!(capacity < 200 || new.check_n("new", 35).is_allowed(), "{new:?}");
@@ -77,19 +79,19 @@ fn no_debt_is_lost_to_another_capacity_quota_or_algorithm() {
 }
 
 #[test]
-fn a_table_far_too_small_keeps_heavy_debts_and_recovers() {
+fn a_table_is_as_large_as_its_debts_need_until_they_are_paid() {
     let place = Place::new();
     let load =
         |capacity| place.builder(HUNDRED, capacity).saved_in(place.path("s")).build().unwrap();
     let old = load(5_000);
-    assert!((0..5_000).all(|key| old.check_n(key, 90).is_allowed()));
-    old.save().unwrap();
+    assert!((0..4_000).all(|key| old.check_n(key, 90).is_allowed()));
+    drop(old);
     let new = load(10);
-    assert_remembers(&new, &[90; 5_000]);
-    let refusal = new.check("new");
-    assert_eq!((refusal.outcome(), refusal.retry_after()), (Outcome::TableFull, Some(24 * MINUTE)));
-    place.clock.advance(24 * MINUTE);
-    assert!(new.check_n("new", 50).is_allowed());
+    assert_eq!((new.capacity(), left(&new, 4_000)), (4_000, vec![10; 4_000]));
+    assert!(new.check_n("new", 100).is_allowed());
+    drop(new);
+    place.clock.advance(60 * MINUTE);
+    assert_eq!(load(10).capacity(), 10);
 }
 
 /// Each of these has 20 a day for a capacity of 16. Beside it is what version 1 left to each key.

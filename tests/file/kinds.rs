@@ -79,8 +79,7 @@ fn a_restart_keeps_each_key_s_month() {
             peeks.map(|it| (it.remaining(), it.reset_after())),
             [(2, ends[0]), (40, ends[1])]
         );
-        for other in ["6/day in UTC", "6/30day"] {
-            assert_eq!(start(other).unwrap().peek("ann").remaining(), 2, "{other}");
-        }
+        assert_eq!(start("6/day in UTC").unwrap().peek("ann").remaining(), 2);
+        assert_fails(start("6/30day"), "debts under plans");
     }
 }

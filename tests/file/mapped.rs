@@ -148,7 +148,9 @@ fn a_saved_file_fills_a_mapped_one_only_when_that_is_gone() {
     assert!(first.check_n("ann", 4).is_allowed());
     first.save().unwrap();
     assert!(first.check("ann").is_allowed());
-    assert_eq!(builder.clone().build().unwrap().peek("ann").remaining(), 5);
+    // It is kept, since dropping it would save.
+    let second = builder.clone().build().unwrap();
+    assert_eq!(second.peek("ann").remaining(), 5);
     std::fs::remove_file(place.path("t")).unwrap();
     assert_eq!(builder.build().unwrap().peek("ann").remaining(), 6);
 }

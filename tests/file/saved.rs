@@ -186,7 +186,7 @@ fn saving_needs_a_path_that_is_not_something_elses() {
 }
 
 #[test]
-fn a_flooded_table_that_denies_loads_whole_at_its_own_size_and_is_refused_at_a_smaller_one() {
+fn a_flooded_table_that_denies_loads_whole_at_its_own_size_even_if_less_is_asked_for() {
     let place = Place::new();
     let builder = |capacity| {
         place
@@ -199,5 +199,6 @@ fn a_flooded_table_that_denies_loads_whole_at_its_own_size_and_is_refused_at_a_s
     old.save().unwrap();
     let new = builder(500).build().unwrap();
     assert!(admitted.iter().all(|key| new.peek(key).outcome() == Outcome::Limited));
-    assert_fails(builder(50).build(), "a capacity of 50 has no room");
+    let smaller = builder(50).build().unwrap();
+    assert_eq!((smaller.capacity(), smaller.keys_in_debt()), (500, admitted.len()));
 }

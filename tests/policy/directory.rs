@@ -71,13 +71,13 @@ fn daily(count: u64, shape: &str) -> String {
 }
 
 #[test]
-fn a_saved_policy_survives_in_any_shape_with_its_bans_and_drops_what_is_gone() {
+fn a_saved_policy_survives_in_any_shape_with_its_bans() {
     let host = Host::new();
     let first = host
         .saved(&format!("{BAN}\nrules = [{{ path = '/x', quota = '1/h' }}]\n{}", daily(20, "")));
     assert_eq!([passes(&first, from("ada"), 2), passes(&first, from("bob"), 30)], [2, 20]);
     first.save().unwrap();
-    assert_eq!(host.labels("lib"), ["_x", "bans", "free"]);
+    drop(first);
     for (round, shape) in SHAPES.into_iter().enumerate() {
         let policy = host.saved(&format!("{BAN}\n{}", daily(20, shape)));
         assert_eq!(left(&policy, "ada"), 18 - round as u64, "{shape}");
@@ -85,7 +85,7 @@ fn a_saved_policy_survives_in_any_shape_with_its_bans_and_drops_what_is_gone() {
         assert_eq!(passes(&policy, from("ada"), 1), 1);
         policy.save().unwrap();
     }
-    assert_eq!(host.labels("lib"), ["bans", "free"]);
+    assert_eq!(names(&host.0.path().join("lib")), ["policy.saved", "policy.saved-seed"]);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn mistakes_name_their_cause() {
 
     host.saved(&daily(1, "")).save().unwrap();
     let directory = host.0.path().join("lib");
-    let file = directory.join(&names(&directory)[1]);
+    let file = directory.join("policy.saved");
     std::fs::write(&file, "something else").unwrap();
     for path in [&directory, &file] {
         let error = host.builder(&daily(1, "")).saved_in(path).build().unwrap_err().to_string();
@@ -210,17 +210,21 @@ mod mapped {
         reload(&old, renamed);
         passes(&old, from("ada"), 1);
         assert_eq!(left(&new, "ada"), 5);
-        assert_eq!(host.labels("run"), ["bans", "basic"]);
+        assert_eq!(host.labels("run"), ["bans", "free"]);
     }
 
     #[test]
-    fn an_old_versions_save_keeps_the_new_versions_files() {
+    fn an_old_versions_save_keeps_the_limits_that_only_the_new_version_has() {
         let host = Host::new();
-        let [run, lib] = ["run", "lib"].map(|name| host.0.path().join(name));
-        let start = |toml| host.builder(toml).mapped_in(&run).saved_in(&lib).build().unwrap();
-        let (old, new) = (start("tiers.a.quota = '1/s'"), start("tiers.b.quota = '1/s'"));
-        new.save().and_then(|()| old.save()).unwrap();
-        assert_eq!(host.labels("lib"), ["a", "b", "bans"]);
+        let tomls = [
+            "tiers.a.quota = '1/s'",
+            "tiers.a.quota = '1/s'\ndefault_tier = 'b'\ntiers.b.quota = '5/day'",
+        ];
+        let [old, new] = tomls.map(|toml| host.saved(toml));
+        passes(&new, from("ada"), 3);
+        drop(new);
+        drop(old);
+        assert_eq!(left(&host.saved(tomls[1]), "ada"), 2);
     }
 
     #[test]
@@ -251,7 +255,7 @@ mod mapped {
         assert_eq!(left(&start(), "ada"), 14);
         std::fs::remove_dir_all(&run).unwrap();
         host.1.advance(2 * HOUR);
-        assert_eq!(left(&start(), "ada"), 17);
+        assert_eq!(left(&start(), "ada"), 16);
     }
 
     #[test]

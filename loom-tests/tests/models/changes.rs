@@ -120,3 +120,13 @@ fn a_new_rule_is_published_with_its_bank() {
         .stale_loads(5)
         .check();
 }
+
+/// The cut notes Ann's arrears before a swap that her check can make it lose.
+#[test]
+fn a_cut_and_a_raise_against_a_check() {
+    Model::new(|| World::adjustable("9/9s").after(|w| w.check_n("ann", 5)))
+        .thread(&[|w| w.set_quota("2/9s")])
+        .thread(&[|w| w.check("ann")])
+        .afterwards(&[|w| w.set_quota("9/9s"), |w| w.peek("ann")])
+        .check();
+}

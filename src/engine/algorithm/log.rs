@@ -269,14 +269,15 @@ impl Meter for Log {
         if head.unwritten > 0 || self.idle_at(state.word, state.ring) > state.now + self.period {
             return None;
         }
-        let window = windows.number_at(state.now);
+        let (window, whole_ring) =
+            (windows.number_at(state.now), Self { limit: self.length, ..*self });
         let [units, lasting] = [state.now, windows.end_of(window)]
-            .map(|now| self.search(state.word, state.ring, now).0);
+            .map(|now| whole_ring.search(state.word, state.ring, now).0);
         Some(Debt::of_units(units.max(lasting), lasting, window))
     }
 
     fn word_for(&self, debt: Debt, ring: Ring<'_>, now: Ticks) -> u64 {
-        let head = Head { time: now, hint: debt.units.min(self.limit), position: 0, unwritten: 0 };
+        let head = Head { time: now, hint: debt.units.min(self.length), position: 0, unwritten: 0 };
         let end_of_window = self.by_periods().windows.end_of(debt.until).min(now + self.period);
         for age in 1..=head.hint {
             let expiry = if age <= debt.lasting { now + self.period } else { end_of_window };

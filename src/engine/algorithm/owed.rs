@@ -174,10 +174,18 @@ impl Rule {
 /// refill and the fading of the arrears then add up to no more than the old quota's refill.
 fn into_bucket(rate: &Rate, State { word, now, .. }: State<'_>, owed: Owed) -> Carried {
     let with_all = rate.overdraw_parts(word, now, owed.parts);
-    let latest = rate.overdraw(0, now, rate.gauge.burst).max(owed.until).max(word).min(MAX_WORD);
-    if with_all <= latest {
+    let with_burst = rate.overdraw(0, now, rate.gauge.burst).max(word).min(MAX_WORD);
+    if with_all <= with_burst.max(owed.until).min(MAX_WORD) {
         return Carried { word: with_all, arrears: Owed::NOTHING };
     }
-    let shown = rate.parts_owed(latest, now) - rate.parts_owed(word, now);
-    Carried { word: latest, arrears: owed.with_parts(owed.parts.saturating_sub(shown)) }
+    let beyond =
+        |time| owed.parts.saturating_sub(rate.parts_owed(time, now) - rate.parts_owed(word, now));
+    // The end of arrears is stored rounded up, and that much later is no later.
+    if owed.until <= with_burst + (with_burst.saturating_sub(now) >> 19) {
+        return Carried { word: with_burst, arrears: owed.with_parts(beyond(with_burst)) };
+    }
+    // Whole units are stored exactly.
+    let hidden = beyond(owed.until) / UNIT * UNIT;
+    let word = rate.overdraw_parts(word, now, owed.parts - hidden).min(MAX_WORD);
+    Carried { word, arrears: owed.with_parts(hidden) }
 }

@@ -221,7 +221,7 @@ impl Meter for SubBuckets {
     /// The units of the period before go to its last sub-bucket, and the others to the present one.
     fn word_for(&self, debt: Debt, ring: Ring<'_>, now: Ticks) -> u64 {
         let [earlier, used] =
-            [debt.units - debt.lasting, debt.lasting].map(|it| it.min(self.limit));
+            [debt.units - debt.lasting, debt.lasting].map(|it| it.min(low_bits(self.count_bits)));
         let number = self.windows.number_at(now);
         let depth = if earlier > 0 { (number % self.parts + 1).min(number) } else { 0 };
         if depth > 0 {

@@ -21,40 +21,45 @@ const LOOK_AHEAD: usize = 8;
 pub(crate) enum Merge {
     /// There are none: the table is new, and nobody else can see it yet.
     Fill,
-    /// It was charged after the list was taken, or while that was, so the listed debt comes on top.
-    #[cfg_attr(not(any(feature = "policy", ratecell_loom)), allow(dead_code))]
-    Add,
     /// It may be the listed debt itself, so the key owes the greater. This can be repeated.
-    #[cfg_attr(not(feature = "file"), allow(dead_code))]
     Max,
+}
+
+impl Limiter {
+    /// Makes every key of `heir` owe what it does here, while checks charge this table and then that
+    /// one. Returns whether there was room for all.
+    #[cfg(any(feature = "policy", ratecell_loom))]
+    pub(crate) fn pass_debts_to(&self, heir: &Self) -> bool {
+        Transfer { live: Some(self), ..Transfer::new(&self.debts(), heir, Merge::Max) }.run()
+    }
+
+    /// All that a key of the limiter's own owes now.
+    fn owed_by(&self, tag: u64) -> Owed {
+        let engine = self.engine();
+        loop {
+            let in_slot = engine.update_if_present(tag, |it, rule| {
+                it.confirm(rule.owed(it.state).plus(engine.arrears_in(it.slot, it.state.now)))
+            });
+            if let Some(owed) = in_slot.or_else(|| Some(engine.start_of(tag, Debt::NONE)?.owed())) {
+                return owed;
+            }
+        }
+    }
 }
 
 impl Debts {
     /// Makes every key of `limiter` owe what it does here. Returns whether there was room for all,
     /// as there is in a new table that was built [with room for them](crate::Builder::with_room_for).
     pub(crate) fn raise(&self, limiter: &Limiter, merge: Merge) -> bool {
-        let transfer = Transfer::new(self, limiter, merge);
-        transfer.lockouts();
-        if merge != Merge::Max {
-            // Relaxed: nobody saves the table yet.
-            limiter.region().header.last_save.store(self.last_save, Ordering::Relaxed);
-        }
-        // Their holders are dead, or will give them back to the old table.
-        if self.rule.has_permits() || limiter.cached.rule.has_permits() {
-            return true;
-        }
-        if merge == Merge::Fill {
-            limiter.engine().arrears().begin(Epoch::after(0), transfer.start);
-        }
-        transfer.shared_cell();
-        // Keys first, so that none of them starts from a floor that was never its own.
-        transfer.keys() & transfer.floors()
+        Transfer::new(self, limiter, merge).run()
     }
 }
 
 struct Transfer<'a> {
     debts: &'a Debts,
     merge: Merge,
+    /// The table that the list is of, if checks that charge it go on to charge this one.
+    live: Option<&'a Limiter>,
     /// By class: a handle on the table, and the rule that the listed words are read by.
     handles: [Limiter; 2],
     old_rules: [Rule; 2],
@@ -89,8 +94,10 @@ impl<'a> Transfer<'a> {
         let plans =
             Limiter { cached: CachedRule::plan(config.first_rule.widest(), config), ..own.clone() };
         let is_alike = match debts.rule.refills() {
+            // Batches come by the wall clock, so a time that is shifted would meet other ones.
             true => {
                 (debts.quota, old.settings.refill_every) == (own.quota, shape.settings.refill_every)
+                    && (is_in_step || shape.settings.refill_every.is_none())
             }
             false => debts.quota.has_periods_of(own.quota),
         };
@@ -98,12 +105,32 @@ impl<'a> Transfer<'a> {
         Self {
             debts,
             merge,
+            live: None,
             handles: [own, plans],
             old_rules: debts.rules(),
             is_alike,
             shift,
             start,
         }
+    }
+
+    fn run(self) -> bool {
+        let (debts, limiter) = (self.debts, self.limiter());
+        self.lockouts();
+        // A new table goes on from the saves of the old. Relaxed: saves take turns on a lock.
+        let last_save = &limiter.region().header.last_save;
+        let _ =
+            last_save.compare_exchange(0, debts.last_save, Ordering::Relaxed, Ordering::Relaxed);
+        // Their holders are dead, or will give them back to the old table.
+        if debts.rule.has_permits() || limiter.cached.rule.has_permits() {
+            return true;
+        }
+        if self.merge == Merge::Fill {
+            limiter.engine().arrears().begin(Epoch::after(0), self.start);
+        }
+        self.shared_cell();
+        // Keys first, so that none of them starts from a floor that was never its own.
+        self.keys() & self.floors()
     }
 
     fn limiter(&self) -> &Limiter {
@@ -174,10 +201,12 @@ impl<'a> Transfer<'a> {
             }
             let has_slot = match self.merge {
                 Merge::Fill => self.fill_key(tag, listed),
-                _ => self.raise_key(tag, class, |rule, state, had| {
+                Merge::Max => self.raise_key(tag, class, |rule, state, is_new| {
                     let listed = listed_at(state.now);
-                    let Some(had) = had else { return self.start_key(listed, rule, state) };
-                    (state.word, self.missing(self.owed(listed, rule).plus(listed.arrears), had))
+                    match is_new {
+                        true => self.start_key(listed, rule, state),
+                        false => (state.word, self.owed(listed, rule).plus(listed.arrears)),
+                    }
                 }),
             };
             if !has_slot {
@@ -189,11 +218,6 @@ impl<'a> Transfer<'a> {
             }
         }
         has_room
-    }
-
-    /// What a key that owes `had` must be charged, to owe `owed` too.
-    fn missing(&self, owed: Owed, had: Owed) -> Owed {
-        if self.merge == Merge::Add { owed } else { owed.beyond(had) }
     }
 
     /// For a key that is new to a table in use, and may start from a floor there.
@@ -248,21 +272,33 @@ impl<'a> Transfer<'a> {
         })
     }
 
-    /// `charge` gives the word to go on from and what to add to it. It is told all that the key owes
-    /// so far, unless the key is new. Returns whether the key has a slot.
+    /// For a key that is new to the table, `listed` gives the word to start from and what to add to it.
+    /// For any other it gives what the key is to owe at least. Returns whether the key has a slot.
     fn raise_key(
         &self,
         tag: u64,
         class: Class,
-        charge: impl Fn(&Rule, State<'_>, Option<Owed>) -> (u64, Owed),
+        listed: impl Fn(&Rule, State<'_>, bool) -> (u64, Owed),
     ) -> bool {
         let (handle, mut has_slot) = (&self.handles[class as usize], false);
+        let live = self.live.filter(|_| class == Class::Own);
         let _ = handle.engine().update(tag, 0, None, |mut snapshot, rule| {
+            let Snapshot { slot, seen, epoch, .. } = snapshot;
+            // The list may lack charges that are in the cell. Read between the cell's load and its
+            // swap, the debt has them all, and later ones come on top.
+            let latest = live.filter(|_| seen.is_live()).map(|old| old.owed_by(tag));
+            // A time from before the debt was read would count the refill since then twice.
             (snapshot.state.now, snapshot.timing) = (handle.now_in_ticks(), Timing::After);
-            let Snapshot { slot, seen, epoch, state, .. } = snapshot;
-            let had = || rule.owed(state).plus(handle.engine().arrears_in(slot, state.now));
-            let rest;
-            (snapshot.state.word, rest) = charge(rule, state, seen.is_live().then(had));
+            let state = snapshot.state;
+            let (word, mut rest) = match latest {
+                Some(owed) => (state.word, Owed { until: self.shifted(owed.until), ..owed }),
+                None => listed(rule, state, seen.is_pending()),
+            };
+            if seen.is_live() {
+                rest =
+                    rest.beyond(rule.owed(state).plus(handle.engine().arrears_in(slot, state.now)));
+            }
+            snapshot.state.word = word;
             let Carried { word, arrears } = rule.take_on(snapshot.state, rest);
             let decision = with_meter!(rule, |meter| snapshot.restate(meter, word))?;
             self.add_arrears(slot, epoch, arrears, state.now);
@@ -342,11 +378,10 @@ impl<'a> Transfer<'a> {
     /// For a key that has a slot here, and in the source had only its floor.
     fn raise_to_floor(&self, tag: u64, class: Class) {
         let engine = self.handles[class as usize].engine();
-        self.raise_key(tag, class, |rule, state, had| {
+        self.raise_key(tag, class, |_, state, is_new| {
             let floor =
                 std::iter::repeat_with(|| engine.start_of(tag, Debt::NONE)).flatten().next();
-            let owed = floor.map_or(Owed::NOTHING, |floor| floor.owed(rule));
-            (state.word, had.map_or(Owed::NOTHING, |had| self.missing(owed, had)))
+            (state.word, floor.filter(|_| !is_new).map_or(Owed::NOTHING, |floor| floor.owed()))
         });
     }
 

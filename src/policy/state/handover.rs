@@ -26,7 +26,7 @@ pub(crate) struct Handover<'a> {
     saves: Saves,
     quotas: Vec<(Limiter, Quota)>,
     /// Old tables of this process, each with its heir.
-    successions: Vec<(LocalTable, Generation, Merge)>,
+    successions: Vec<(LocalTable, Generation)>,
     /// The debts in other files, each with the table that is to have them.
     arrivals: Vec<(Debts, PathBuf, Limiter)>,
     /// Files whose debts have all been taken over.
@@ -101,7 +101,7 @@ impl<'a> Handover<'a> {
     ) -> Result<LocalTable, Error> {
         let builder = self.environment.equip(builder);
         let Choice { keeps_own, joined, mut others } = self.choose(index, &builder, previous)?;
-        let (capacity, is_new) = (builder.asked_capacity(), !keeps_own && joined.is_none());
+        let capacity = builder.asked_capacity();
         let table = match previous.filter(|_| keeps_own) {
             Some(own) => LocalTable { capacity, ..own.clone() },
             None => {
@@ -110,10 +110,7 @@ impl<'a> Handover<'a> {
                     None => self.make(index, builder.clone(), previous, &mut others)?,
                 };
                 let (control, generation) = (limiter.control()?, Generation::new(limiter));
-                // A table that was there may have had the old one's debts before.
-                let merge = if is_new { Merge::Add } else { Merge::Max };
-                self.successions
-                    .extend(previous.map(|old| (old.clone(), generation.clone(), merge)));
+                self.successions.extend(previous.map(|old| (old.clone(), generation.clone())));
                 LocalTable { generation, control, capacity, file }
             }
         };
@@ -219,8 +216,8 @@ impl<'a> Handover<'a> {
             quotas.iter().zip(rules).map(|((limiter, quota), rule)| (limiter, *quota, rule));
         Limiter::change_quotas(&Vec::from_iter(changes));
         drop(turns);
-        for (old, heir, merge) in self.successions.drain(..) {
-            let has_moved = old.generation.hand_over_to(&heir, merge);
+        for (old, heir) in self.successions.drain(..) {
+            let has_moved = old.generation.hand_over_to(&heir);
             self.moved.extend(old.file.filter(|_| has_moved));
         }
         for (debts, file, limiter) in self.arrivals.drain(..) {

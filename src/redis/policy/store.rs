@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::limiter::debts::Merge;
 use super::places::Place;
+use crate::limiter::debts::Merge;
 use crate::policy::Client;
 use crate::policy::compiled::layout::{BanLayout, Layout, LimitLayout, TableSettings};
 use crate::policy::state::{Handover, LocalTable, Store};

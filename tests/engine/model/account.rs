@@ -74,6 +74,13 @@ impl Account {
         self.arrears.1
     }
 
+    /// Arrears share a note with the latest turn, and last at least until that.
+    pub fn keep_arrears_until(&mut self, turn: i128) {
+        if self.arrears.0 > 0 {
+            self.arrears.1 = self.arrears.1.max(turn);
+        }
+    }
+
     /// A window's units, however little they still weigh.
     pub fn units_on_record(&self) -> i128 {
         self.spent.iter().map(|&(_, cost)| cost).sum()
@@ -136,8 +143,14 @@ impl Account {
                 }
                 _ => (self.full_at + up * (old.count - 1)) / old.count + (2 * up - 1) * old.slack(),
             };
-            let latest =
-                (new.refilled(now) + new.burst * new.period).max(paid_at.max(lapse) * new.count);
+            let (with_burst, as_before) =
+                (new.refilled(now) + new.burst * new.period, paid_at.max(lapse) * new.count);
+            // Past the burst, what shows is rounded up so as to leave whole units, or down by 2^-19.
+            let latest = match round_up {
+                _ if as_before <= with_burst => with_burst,
+                true => as_before + new.period + new.count,
+                false => with_burst.max(as_before - (as_before - new.refilled(now)) / 500_000),
+            };
             self.full_at = (new.refilled(now) + steps * step).min(latest);
             left = (debt + old.period - 1) / old.period - new.burst;
         } else {

@@ -154,12 +154,14 @@ impl Book {
         self.changes += 1;
         for entry in self.entries.values_mut() {
             let was_in_debt = entry.most.debt(&old, now - old.slack()) > 0;
+            entry.most.keep_arrears_until(entry.latest_turn);
             let had_arrears = now < entry.most.arrears_lapse_at();
             entry.least.carry_over(&old, &new, now, false);
             entry.most.carry_over(&old, &new, now, true);
             if was_in_debt || had_arrears {
                 entry.held_until = entry.held_until.max(entry.most.paid_by(&new));
             }
+            entry.most.keep_arrears_until(entry.latest_turn);
             entry.held_until = entry.held_until.max(entry.most.arrears_lapse_at());
             entry.line.clear();
         }
