@@ -1,6 +1,6 @@
-//! Tables in files: `cargo bench --features file,redis --bench file`.
+//! Tables in files: `cargo bench --features config,file,redis --bench file`.
 //!
-//! Words after `--` pick sections: checks, saving, servers. The servers are `redis-server` and `nginx`
+//! Words after `--` pick sections: checks, saving, directory, servers. The servers are `redis-server` and `nginx`
 //! (or the program that `RATECELL_NGINX` names), started here on loopback. One that is not installed is
 //! left out.
 
@@ -14,6 +14,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use ratecell::policy::{Policy, PolicyConfig};
 use ratecell::redis::Redis;
 use ratecell::{Key, Limiter, Quota};
 use tempfile::TempDir;
@@ -90,6 +91,48 @@ fn saving() {
         };
         let (load, size) = (median((0..5).map(load).collect()), path.metadata().unwrap().len());
         println!("| {name} | {save:.3} | {load:.3} | {} |", size / MILLION);
+    }
+}
+
+/// Each limit is one client's own.
+fn directory() {
+    println!(
+        "\n| Limits | First start, s | Restart, s | Another quota, s | Another algorithm, s | Descriptors |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|");
+    let descriptors = || std::fs::read_dir("/dev/fd").unwrap().count();
+    let on_disk = || tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let in_memory: fn() -> TempDir = in_memory;
+    for (limits, place, make) in
+        [(5_000, "tmpfs", in_memory), (20_000, "tmpfs", in_memory), (20_000, "disk", on_disk)]
+    {
+        let config = |limit: &str| {
+            let own = (1..limits).map(|client| format!("clients.c{client} = {{ {limit} }}\n"));
+            PolicyConfig::from_toml(&(String::from_iter(own) + "tiers.free.quota = '1/s'")).unwrap()
+        };
+        let versions = [
+            "quota = '9/h'",
+            "quota = '9/h'",
+            "quota = '5/h'",
+            "quota = '5/h', algorithm = 'fixed-window'",
+        ];
+        let mut taken = 0;
+        let mut round = || {
+            let directory = make();
+            versions.map(config).map(|config| {
+                let (before, mut started) = (descriptors(), None);
+                let time = seconds(|| {
+                    started =
+                        Some(Policy::builder(config).mapped_in(directory.path()).build().unwrap())
+                });
+                taken = taken.max(descriptors() - before);
+                time
+            })
+        };
+        let rounds = [(); 3].map(|()| round());
+        let times = [0, 1, 2, 3]
+            .map(|at| format!("{:.2}", median(rounds.iter().map(|it| it[at]).collect())));
+        println!("| {limits} on a {place} | {} | {taken} |", times.join(" | "));
     }
 }
 
@@ -201,8 +244,8 @@ fn servers() {
 fn main() {
     // `cargo bench` passes options of its own.
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let sections: [(&str, fn()); 3] =
-        [("checks", checks), ("saving", saving), ("servers", servers)];
+    let sections: [(&str, fn()); 4] =
+        [("checks", checks), ("saving", saving), ("directory", directory), ("servers", servers)];
     for (name, section) in sections {
         if wanted.is_empty() || wanted.iter().any(|it| it == name) {
             section();

@@ -47,7 +47,7 @@ struct Options {
     trust_proxy: Vec<String>,
 
     /// Share the limits with every gateway that names this directory, and keep them over a
-    /// restart; needs Linux and the feature `file`
+    /// restart; needs Linux or macOS, and the feature `file`
     #[arg(long, value_name = "DIR", conflicts_with_all = ["redis", "no_limit"])]
     state: Option<PathBuf>,
 

@@ -1,7 +1,7 @@
 //! Carries one key's usage from one plan to another.
 
 use crate::engine::Timing;
-use crate::engine::algorithm::{Owed, Rule, with_meter};
+use crate::engine::algorithm::{Due, Owed, Rule, with_meter};
 use crate::time::{self, TICKS_PER_NANO};
 use crate::{Key, Limiter};
 
@@ -42,7 +42,7 @@ impl Limiter {
                 snapshot.state.word = fixed.word_until(now + left, had.whole_units());
             }
             let missing = Owed::units(old.used().min(rule.limit())).beyond(had);
-            let next = rule.take_on(snapshot.state, missing).word;
+            let next = rule.take_on(snapshot.state, Due::shown(missing), 0).word;
             with_meter!(rule, |meter| snapshot.restate(meter, next))
         });
     }

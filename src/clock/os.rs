@@ -50,9 +50,17 @@ mod platform {
 
     impl Os {
         pub fn new() -> Self {
-            Self::shifted_by(
-                &std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default(),
-            )
+            thread_local! {
+                /// With the process that read it, since a child can be born into another namespace.
+                static KNOWN: std::cell::Cell<Option<(u32, Os)>> = const { std::cell::Cell::new(None) };
+            }
+            let process = std::process::id();
+            let known = KNOWN.get().filter(|known| known.0 == process).unwrap_or_else(|| {
+                let offsets = std::fs::read_to_string("/proc/self/timens_offsets");
+                (process, Self::shifted_by(&offsets.unwrap_or_default()))
+            });
+            KNOWN.set(Some(known));
+            known.1
         }
 
         /// Each line has a clock's name, seconds and nanoseconds.

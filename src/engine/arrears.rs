@@ -1,4 +1,4 @@
-//! What a cut has taken off a key's debt, and a later change may put back. No check reads it.
+//! What a cut has taken off a key's debt, and a later change may put back.
 //!
 //! A slot keeps its key's arrears in the note for its latest turn, which few keys need at the same
 //! time. The slot's mark keeps the key there until they lapse. Keys without a slot share one note,
@@ -8,7 +8,7 @@
 //! each epoch, and a change rewrites every note from the old epoch's to the new one's.
 //!
 //! Each access is Relaxed. Arrears are read by whoever changes the quota, and the turn orders those.
-//! Others write them before their CAS of the slot's cell.
+//! A check reads them only to keep a key from being displaced, and writes them before its CAS.
 
 use super::algorithm::Owed;
 use super::table::{Epoch, Slot};
@@ -57,6 +57,11 @@ fn number_from(float: u64) -> u128 {
     f32::from_bits(float as u32 & (u32::MAX >> 1)) as u128
 }
 
+/// `length` is as it is stored.
+fn end_of(base: Ticks, length: u64) -> Ticks {
+    number_from(length << DROPPED_BITS).saturating_add(base.into()).min(MAX_WORD.into()) as Ticks
+}
+
 impl Arrears {
     fn unpack(&self, word: u64, now: Ticks) -> Note {
         if word & IS_ARREARS == 0 {
@@ -64,8 +69,7 @@ impl Arrears {
             return Note { latest_turn: word.min(MAX_WORD), arrears: Owed::NOTHING };
         }
         let base = self.bases[usize::from(word & PARITY != 0)].load(Relaxed);
-        let length = number_from((word & (HAS_TURN - 1)) >> AMOUNT_BITS << DROPPED_BITS);
-        let until = length.saturating_add(base.into()).min(MAX_WORD.into()) as Ticks;
+        let until = end_of(base, (word & (HAS_TURN - 1)) >> AMOUNT_BITS);
         let at_base = Owed { parts: number_from(word), until, fades: word & FADES != 0 };
         let latest_turn = if word & HAS_TURN != 0 { until } else { 0 };
         Note { latest_turn, arrears: at_base.moved(base, now.max(base)) }
@@ -77,9 +81,10 @@ impl Arrears {
             return latest_turn;
         }
         let base = self.bases[epoch.parity()].load(Relaxed);
-        let until = arrears.until.max(latest_turn);
+        let length = arrears.until.max(latest_turn).saturating_sub(base);
+        let length = float_from(length.into()).div_ceil(1 << DROPPED_BITS);
+        let until = end_of(base, length);
         let at_base = Owed { until, ..arrears }.moved(now, base.min(now));
-        let length = float_from(until.saturating_sub(base).into()).div_ceil(1 << DROPPED_BITS);
         let flag = |bit, is_set| if is_set { bit } else { 0 };
         self.lapse_at.fetch_max(until, Relaxed);
         (IS_ARREARS | length << AMOUNT_BITS | float_from(at_base.parts))
@@ -88,7 +93,7 @@ impl Arrears {
             | flag(HAS_TURN, latest_turn > now)
     }
 
-    pub(super) fn has_ever_had_any(&self) -> bool {
+    pub(crate) fn has_ever_had_any(&self) -> bool {
         self.lapse_at.load(Relaxed) != 0
     }
 
@@ -96,7 +101,7 @@ impl Arrears {
         now < self.lapse_at.load(Relaxed)
     }
 
-    /// Call it while no note is of `epoch`: before a change makes it current, or in a new table.
+    /// Call it while no note is of `epoch`: before a change makes it current, or before a table's first.
     pub(crate) fn begin(&self, epoch: Epoch, now: Ticks) {
         self.bases[epoch.parity()].store(now, Relaxed);
         self.of_floors[epoch.parity()].store(0, Relaxed);
@@ -124,13 +129,14 @@ impl<'a, H: Host> Engine<'a, H> {
         all.unpack(table.notes(slot).turn_or_arrears.load(Relaxed), now).arrears
     }
 
-    /// Replaces the arrears in the slot of an adjustable table.
-    pub(crate) fn set_arrears(self, slot: Slot, arrears: Owed, epoch: Epoch, now: Ticks) {
-        let (all, table) = (self.arrears(), &self.0.region().table);
+    /// Replaces the arrears in the slot of an adjustable table. Returns when they lapse as stored.
+    pub(crate) fn set_arrears(self, slot: Slot, arrears: Owed, epoch: Epoch, now: Ticks) -> Ticks {
+        let (all, table, mut next) = (self.arrears(), &self.0.region().table, 0);
         let _ = table.notes(slot).turn_or_arrears.fetch_update(Relaxed, Relaxed, |word| {
-            let next = all.pack(Note { arrears, ..all.unpack(word, now) }, epoch, now);
+            next = all.pack(Note { arrears, ..all.unpack(word, now) }, epoch, now);
             (next != word).then_some(next)
         });
+        all.unpack(next, now).arrears.until
     }
 
     /// For a change's walk: removes what is of the `old` epoch, and so belongs to no key any more.
@@ -169,9 +175,14 @@ impl<'a, H: Host> Engine<'a, H> {
     /// Whether the slot's key would lose arrears with its slot.
     pub(super) fn has_own_arrears(self, slot: Slot, epoch: Epoch, now: Ticks) -> bool {
         let own = self.arrears_in(slot, now);
+        if own.is_nothing() {
+            return false;
+        }
         // A copy of the floors' note has been rounded up, by far less than a thousandth.
-        !own.is_nothing()
-            && own.parts - own.parts / 1_024 > self.arrears().of_floors(epoch, now).parts
+        let shared = self.arrears().of_floors(epoch, now);
+        own.parts - own.parts / 1_024 > shared.parts
+            || own.until - (own.until - now) / 1_024 > shared.until
+            || shared.fades && !own.fades
     }
 
     /// No earlier than the latest turn that a reservation of the slot's key holds.
@@ -194,6 +205,6 @@ impl<'a, H: Host> Engine<'a, H> {
         };
         let (Ok(before) | Err(before)) = note.fetch_update(Relaxed, Relaxed, |it| Some(later(it)));
         let after = later(before);
-        (if after & IS_ARREARS == 0 { before } else { after }, after)
+        (if after & IS_ARREARS == 0 { all.unpack(before, now).latest_turn } else { after }, after)
     }
 }

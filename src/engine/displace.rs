@@ -153,7 +153,7 @@ impl<'a, H: Host> Engine<'a, H> {
         // A reset may still be clearing a log's ring, and would clear the next key's entries too.
         if seen.is_changing_hands()
             || mark > floor.now && matches!(floor.rule(Class::Own), Rule::Log(_))
-            || mark > floor.now && self.has_own_arrears(slot, floor.epoch(Class::Own), floor.now)
+            || self.has_own_arrears(slot, floor.epoch(Class::Own), floor.now)
         {
             return Some(None);
         }

@@ -65,9 +65,28 @@ impl<'a, H: Host> Lockouts<'a, H> {
     }
 
     /// Locks a key out for `length`, unless it is locked out already.
-    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+    #[cfg(feature = "policy")]
     pub(crate) fn lock(&self, tag: u64, length: Ticks) {
         self.strike_under(&Strikes::new(1, 0, length.min(time::MAX_SPAN)), tag);
+    }
+
+    /// Locks a key out until `end` at least. Returns whether there is room for it.
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+    pub(crate) fn lock_until(&self, tag: u64, end: Ticks) -> bool {
+        loop {
+            let now = self.engine.0.now();
+            let terms = Strikes::new(1, 0, end.saturating_sub(now).min(time::MAX_SPAN));
+            if end <= now || self.strike_under(&terms, tag).is_none() {
+                return end <= self.engine.0.now();
+            }
+            let longer = terms.strike(0, now);
+            if let Some(Found { cell, seen, .. }) = self.table.find(tag)
+                && (self.strikes.idle_at(seen.word()) >= self.strikes.idle_at(longer)
+                    || cell.replace(seen, Cell::live(Epoch::PLAN, longer)))
+            {
+                return true;
+            }
+        }
     }
 
     fn strike_under(&self, terms: &Strikes, tag: u64) -> Option<(Ticks, bool)> {

@@ -64,21 +64,19 @@ impl<H: Host> Engine<'_, H> {
         }
         // A word that stays as it is needs no mark, which would keep a log's key from being displaced.
         let idle_at = if keeps_word { 0 } else { old.1.idle_at(word, state.ring) };
-        table.raise_mark(slot, idle_at.max(arrears.until));
-        // Arrears rise before the swap and fall after it, so a process that dies forgives nothing.
+        // The greater arrears are noted before the swap, so a process that dies forgives nothing.
         let note = |arrears| self.set_arrears(slot, arrears, new.0, state.now);
-        let rises = arrears.parts > before.parts;
-        if rises {
-            note(arrears);
-        }
+        let at_most = if arrears.parts > before.parts { arrears } else { before };
+        let lapse_at = if at_most.is_nothing() { 0 } else { note(at_most) };
+        let held_until =
+            if arrears.is_nothing() { idle_at } else { idle_at.max(lapse_at).max(arrears.until) };
+        table.raise_mark(slot, held_until);
         // The slot's earlier keys had no word of this quota, so there is nothing to veil.
         let (epoch, timing, veil) = (new.0, Timing::After, None);
         let snapshot = Snapshot { slot, cell, seen, epoch, state, timing, veil };
         let is_swapped = with_meter!(new.1, |meter| snapshot.restate(meter, next)).is_some();
-        match is_swapped {
-            true if !rises && !before.is_nothing() => note(arrears),
-            false if rises => note(before),
-            _ => {}
+        if !at_most.is_nothing() {
+            note(if is_swapped { arrears } else { before });
         }
         is_swapped.then_some(())
     }

@@ -36,6 +36,9 @@ pub struct Builder {
     pub(super) spilled: usize,
     /// Whether the table has floors even if it does not bend, since it takes over another's.
     pub(super) keeps_floors: bool,
+    /// How many keys it takes over, from all tables together.
+    #[cfg_attr(not(any(feature = "file", feature = "policy")), allow(dead_code))]
+    pub(super) inherited_keys: usize,
     pub(super) clock: Clock,
     pub(super) seed: Option<u64>,
     pub(super) lockout: Option<Lockout>,
@@ -66,6 +69,7 @@ impl Settings {
             when_full: WhenFull::default(),
             spilled: 0,
             keeps_floors: false,
+            inherited_keys: 0,
             clock: Clock::default(),
             seed: None,
             lockout: None,

@@ -222,6 +222,11 @@ impl Limiter {
         self.shared.shape.settings.algorithm
     }
 
+    /// The quota in force, with how it is counted.
+    pub fn settings(&self) -> Settings {
+        Settings { quota: self.quota(), ..self.shared.shape.settings }
+    }
+
     /// How many keys may be in debt at one time with every decision exact, plans included. It is
     /// more than was asked for if the table has been joined, or has taken over debts that needed more.
     pub fn capacity(&self) -> usize {

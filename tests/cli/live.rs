@@ -104,6 +104,21 @@ fn replacing_keeps_a_lockout() {
 }
 
 #[test]
+fn replacing_only_the_quota_keeps_a_running_program_in_the_table() {
+    let scratch = Scratch::new();
+    let running =
+        Limiter::builder(Quota::per_day(10), 8).algorithm(Algorithm::SlidingWindowCounter);
+    let running = running
+        .sub_buckets(4)
+        .when_full(ratecell::WhenFull::Allow)
+        .mapped(scratch.path("t"))
+        .build()
+        .unwrap();
+    scratch.run("take t ann -q 20/day --replace").success();
+    assert_eq!(running.peek("ann").remaining(), 19);
+}
+
+#[test]
 fn replacing_gives_floors_to_a_table_that_denies() {
     let scratch = Scratch::new();
     let old =

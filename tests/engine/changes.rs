@@ -67,6 +67,21 @@ fn a_cut_to_a_shorter_window_remembers_the_longer() {
 }
 
 #[test]
+fn arrears_take_no_more_than_a_raise_adds() {
+    let rig = Rig::adjustable(FixedWindow, "1000/30days");
+    rig.drain("a");
+    change(&rig, "10/h");
+    rig.at(DAY);
+    change(&rig, "20/h");
+    assert_eq!(rig.peek("a").remaining(), 10);
+
+    let rig = Rig::adjustable(Gcra, "1000/min");
+    rig.drain("a");
+    ["10/day", "100/h"].into_iter().for_each(|text| change(&rig, text));
+    rig.assert_first_passes_at("a", secs(36));
+}
+
+#[test]
 fn cutting_only_the_burst_again_and_again_adds_nothing_to_the_rate() {
     let (rig, mut passed) = (Rig::adjustable(Gcra, "1/s burst 100"), 0);
     for second in 0..=1_000 {

@@ -77,7 +77,7 @@ fn a_cut_voids_a_buckets_receipt_and_keeps_a_windows() {
         let rig = Rig::adjustable(kind, "1,000/day");
         let receipt = rig.ledger().unwrap().charge("a", 1_000).unwrap();
         rig.control().unwrap().set_quota(quota("10/day")).unwrap();
-        let given = if rig.pauser().is_ok() { 0 } else { 500 };
+        let given = if rig.algorithm().is_bucket() { 0 } else { 500 };
         assert_eq!(receipt.settle(500), Settlement::Refunded(given), "{kind:?}");
         assert_eq!(rig.peek("a").remaining(), 0, "{kind:?}");
         rig.control().unwrap().set_quota(quota("1,000/day")).unwrap();
@@ -156,7 +156,7 @@ fn history(kind: Kind, steps: &[Step]) -> Vec<(u64, u64)> {
                 }
             }
             Step::TakeAll => admitted.push((now, rig.flood("a", 40) as u64)),
-            Step::Reserve(cost) if rig.pauser().is_ok() => {
+            Step::Reserve(cost) if rig.algorithm().is_bucket() => {
                 let reservation = rig.waiter().unwrap().reserve("a", cost, Duration::MAX).unwrap();
                 admitted.push((now + reservation.delay().as_millis() as u64, cost));
                 reservations.push((admitted.len() - 1, reservation));

@@ -108,6 +108,51 @@ fn instances_that_overlap_lose_none_of_each_others_saves() {
 }
 
 #[test]
+fn a_save_keeps_debts_that_its_own_table_has_no_room_for() {
+    let place = Place::new();
+    let start = |capacity| {
+        place
+            .builder(HUNDRED, capacity)
+            .when_full(WhenFull::Deny)
+            .saved_in(place.path("s"))
+            .build()
+            .unwrap()
+    };
+    let (large, small) = (start(3_000), start(1));
+    assert!((0..3_000).all(|key| large.check(key).is_allowed()) && drain(&small) == 100);
+    drop(large);
+    small.save().unwrap();
+    drop(small);
+    let next = start(1);
+    assert!((0..3_000).all(|key| next.peek(key).remaining() == 99) && drain(&next) == 0);
+}
+
+#[test]
+fn saves_that_alternate_keep_no_debt_alive() {
+    for shape in SHAPES {
+        let place = Place::new();
+        let builder = shape(place.builder(Quota::per_hour(10), 10)).saved_in(place.path("s"));
+        let pair = [(); 2].map(|()| builder.clone().build().unwrap());
+        assert!(pair[0].check_n("ann", 10).is_allowed() && pair[1].check("ann").is_allowed());
+        for limiter in pair.iter().cycle().take(13) {
+            limiter.save().unwrap();
+            place.clock.advance(HOUR / 6);
+        }
+        assert_eq!(pair.each_ref().map(|it| it.peek("ann").remaining()), [10; 2], "{pair:?}");
+    }
+}
+
+#[test]
+fn a_restart_under_a_cut_takes_nothing_more() {
+    let place = Place::new();
+    let start =
+        |quota| SHAPES[4](place.builder(quota, 10)).saved_in(place.path("s")).build().unwrap();
+    assert_eq!([HUNDRED, Quota::per_hour(10)].map(|it| drain(&start(it))), [100, 0]);
+    place.clock.advance(HOUR);
+    assert_eq!([Quota::per_hour(10), HUNDRED].map(|it| drain(&start(it))), [10, 0]);
+}
+
+#[test]
 fn a_limiters_own_save_does_not_undo_its_reset() {
     let place = Place::new();
     let builder = place.builder(HUNDRED, 10).mapped(place.path("t")).saved_in(place.path("s"));

@@ -121,6 +121,22 @@ fn an_edit_and_its_rollback_refill_nobody() {
 }
 
 #[test]
+fn a_name_that_comes_back_does_not_take_the_table_of_the_limit_that_had_it() {
+    let host = Host::new(Keep::Mapped);
+    let policy = host.start("tiers.pro.quota = '10/day'");
+    assert_eq!(passes(&policy, from("ada"), 20), 10);
+    let policy = host.restart(policy, "tiers.team.quota = '10/day'");
+    let policy = host.restart(
+        policy,
+        "default_tier = 'team'\ntiers.pro.quota = '10/day'\ntiers.team.quota = '10/day'",
+    );
+    assert_eq!(
+        [passes(&policy, from("ada"), 20), passes(&policy, from("ada").tier("pro"), 20)],
+        [0, 10]
+    );
+}
+
+#[test]
 fn workers_of_two_quotas_that_restart_in_turn_give_one_budget() {
     let (host, tomls) =
         (Host::new(Keep::Mapped), [100, 50].map(|it| format!("tiers.a.quota = '{it}/30days'")));
@@ -180,9 +196,11 @@ fn an_old_instance_that_saves_late_loses_nothing_to_the_new_one() {
     let old = host.start("tiers.a.quota = '10/day'");
     let new = host.start("tiers.a.limits = { day.quota = '10/day', second.quota = '99/s' }");
     assert_eq!([passes(&old, from("ada"), 7), passes(&new, from("bob"), 4)], [7, 4]);
-    old.ban(Client::name("eve"), Duration::from_secs(60)).unwrap();
+    old.ban(Client::name("eve"), Duration::from_secs(600)).unwrap();
+    new.ban(Client::name("eve"), Duration::from_secs(1)).unwrap();
     drop(old);
     drop(new);
+    host.clock.advance(Duration::from_secs(60));
     let next = host.start("tiers.a.quota = '10/day'");
     assert_eq!(["ada", "bob", "eve"].map(|it| passes(&next, from(it), 20)), [3, 6, 0]);
 }
@@ -246,7 +264,7 @@ fn starts_that_are_killed_at_any_time_forgive_nothing_and_leave_nothing() {
     };
     if let Some(path) = std::env::var_os("RATECELL_TEST_DIRECTORY") {
         eprintln!();
-        return (0..)
+        return (0..100_000)
             .for_each(|number| start(path.as_ref(), number).reload(version(number + 3)).unwrap());
     }
     let (host, mut random) = (Host::new(Keep::Mapped), fastrand::Rng::with_seed(1));

@@ -84,7 +84,7 @@ impl Ledger {
 fn play(seed: u64, keep: Keep) -> u64 {
     let (host, random) = (Host::new(keep), &mut Rng::with_seed(seed));
     // Some histories keep one table or stop the clock, so that no exception blurs their bound.
-    let (changes_tables, has_time) = (seed % 3 != 0, seed % 4 != 0);
+    let (changes_tables, has_time) = (!seed.is_multiple_of(3), !seed.is_multiple_of(4));
     let worker_count = if keep == Keep::Heap || seed % 5 < 2 { 1 } else { 2 };
     let algorithm = ALGORITHMS[random.usize(..ALGORITHMS.len())];
     let first = Version { naming: 0, count: MOST, algorithm, capacity: 20 };

@@ -71,7 +71,7 @@ pub unsafe extern "C" fn ratecell_new(
 
 /// As `ratecell_new`, in a file that is made if it is not there. Every process that names the path
 /// shares the table. Another quota than the file's changes it for all; another algorithm or
-/// capacity is an error. Linux only.
+/// capacity is an error, unless the file's is larger. For Linux and macOS.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ratecell_map(
     path: *const c_char,

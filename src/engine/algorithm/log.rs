@@ -65,25 +65,24 @@ impl Log {
         self.latest_expiry(self.unpack(word)) + 1
     }
 
-    /// The word for the newest units of `old` that fit, each at its own time. `None` if `from` has
-    /// another period.
+    /// The word after each entry of `new` has been raised to the one of its age in `old`. `None` if
+    /// `from` has another period, or `new` has units to be written.
     #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
-    pub(super) fn copy_of(
+    pub(super) fn raised_to(
         &self,
-        from: &Self,
-        old: State<'_>,
-        ring: Ring<'_>,
+        (from, old): (&Self, State<'_>),
+        new: State<'_>,
         shift: impl Fn(Ticks) -> Ticks,
     ) -> Option<u64> {
-        if from.period != self.period {
+        let mut head = self.unpack(new.word);
+        if from.period != self.period || head.unwritten > 0 {
             return None;
         }
         let expiry = |age| from.expiry(from.unpack(old.word), old, age);
-        let time = shift(expiry(1)).saturating_sub(self.period);
-        let mut head = Head { time, hint: 0, position: 0, unwritten: 0 };
+        head.time = head.time.max(shift(expiry(1)).saturating_sub(self.period));
         for age in (1..=from.length.min(self.length)).take_while(|&age| expiry(age) > old.now) {
-            ring.raise(self.index_of(head, age), shift(expiry(age)));
-            head.hint = age;
+            new.ring.raise(self.index_of(head, age), shift(expiry(age)));
+            head.hint = head.hint.max(age);
         }
         Some(self.pack(head))
     }

@@ -24,7 +24,7 @@ pub(crate) use fixed::{Fixed, Periods};
 pub(crate) use in_flight::InFlight;
 pub(crate) use log::Log;
 pub(crate) use meter::{Charged, Meter, RefundRequest, State, Terms};
-pub(crate) use owed::{Carried, Owed};
+pub(crate) use owed::{Carried, Due, Owed};
 pub(crate) use rule::{Rule, with_meter};
 pub(crate) use strikes::Strikes;
 pub(crate) use sub_buckets::SubBuckets;

@@ -1,7 +1,8 @@
 //! A debt in terms that every algorithm and quota share, and how a word takes one on.
 //!
 //! A smaller quota cannot always show a whole debt: 1,000 units would hold a key for eight years at 10
-//! a month. What does not fit is the key's *arrears*. They limit nothing, but a later change finds them.
+//! a month. What does not fit is the key's *arrears*. No request is judged by them, but a later raise
+//! puts them back.
 
 use super::meter::State;
 use super::windows::low_bits;
@@ -74,6 +75,28 @@ impl Owed {
     }
 }
 
+/// A key's whole debt.
+#[derive(Clone, Copy)]
+pub(crate) struct Due {
+    /// What its word shows.
+    pub(crate) shown: Owed,
+    pub(crate) arrears: Owed,
+}
+
+impl Due {
+    pub(crate) fn shown(shown: Owed) -> Self {
+        Self { shown, arrears: Owed::NOTHING }
+    }
+
+    /// What a key that owes `had` lacks of this debt.
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+    pub(crate) fn beyond(self, had: Self) -> Self {
+        let all = self.shown.plus(self.arrears).beyond(had.shown.plus(had.arrears)).parts;
+        let shown = self.shown.beyond(had.shown).parts.min(all);
+        Self { shown: self.shown.with_parts(shown), arrears: self.arrears.with_parts(all - shown) }
+    }
+}
+
 /// A word that has taken over a debt.
 pub(crate) struct Carried {
     pub(crate) word: u64,
@@ -98,17 +121,34 @@ impl Rule {
         Owed { parts, until, fades: matches!(self, Self::Bucket(_)) }.with_parts(parts)
     }
 
-    /// Adds as much of `owed` to `state` as this quota can show. A log's word is left unfinished.
-    pub(crate) fn take_on(&self, state: State<'_>, owed: Owed) -> Carried {
+    /// Adds to `state` what this quota can show of a debt that ran up under a burst of `old_burst`. A
+    /// log's word is left unfinished.
+    ///
+    /// Arrears take only the room that a larger burst adds, so they leave a key no less than it had.
+    pub(crate) fn take_on(&self, state: State<'_>, due: Due, old_burst: u64) -> Carried {
+        let first = self.show(state, due.shown, u64::MAX);
+        let growth = self.limit().saturating_sub(old_burst);
+        // A log's word takes one charge at a time.
+        if matches!(self, Self::Log(_)) && first.word != state.word {
+            let most = due.shown.whole_units().saturating_add(growth);
+            return self.show(state, due.shown.plus(due.arrears), most);
+        }
+        let Carried { word, arrears } =
+            self.show(State { word: first.word, ..state }, due.arrears, growth);
+        Carried { word, arrears: arrears.plus(first.arrears) }
+    }
+
+    /// Adds `owed` to `state` up to the burst, and up to `most` units.
+    fn show(&self, state: State<'_>, owed: Owed, most: u64) -> Carried {
         match self {
             _ if owed.is_nothing() => Carried { word: state.word, arrears: Owed::NOTHING },
-            Self::Bucket(bucket) => into_bucket(&bucket.rate, state, owed),
+            Self::Bucket(bucket) => into_bucket(&bucket.rate, state, owed, most),
             Self::Batches(batches @ Batches { bucket, .. }) => {
-                into_bucket(&bucket.rate, batches.at_refill(state), owed)
+                into_bucket(&bucket.rate, batches.at_refill(state), owed, most)
             }
             _ => {
                 let room = self.limit().saturating_sub(self.owed(state).whole_units());
-                let units = owed.whole_units().min(room);
+                let units = owed.whole_units().min(room).min(most);
                 Carried {
                     word: if units > 0 {
                         self.overdraw(state, units) & MAX_WORD
@@ -125,7 +165,7 @@ impl Rule {
     /// another quota.
     pub(crate) fn carry_over(&self, old: &Self, state: State<'_>, arrears: Owed) -> Carried {
         if self.keeps_words_of(old) {
-            return self.take_on(state, arrears);
+            return self.take_on(state, Due { shown: Owed::NOTHING, arrears }, old.limit());
         }
         // The start of the key's window, if the clock has stepped back to before it.
         let now = match *old {
@@ -136,7 +176,7 @@ impl Rule {
             _ => state.now,
         };
         let unspent = State::of_word(self.unspent_at(now), now);
-        self.take_on(unspent, old.owed(state).plus(arrears))
+        self.take_on(unspent, Due { shown: old.owed(state), arrears }, old.limit())
     }
 
     /// Whether a word of `old`, the same algorithm with another quota, means the same under this
@@ -172,9 +212,10 @@ impl Rule {
 
 /// A bucket shows a burst, or more if it pays that off no later than the old quota would have. Its
 /// refill and the fading of the arrears then add up to no more than the old quota's refill.
-fn into_bucket(rate: &Rate, State { word, now, .. }: State<'_>, owed: Owed) -> Carried {
+fn into_bucket(rate: &Rate, State { word, now, .. }: State<'_>, owed: Owed, most: u64) -> Carried {
     let with_all = rate.overdraw_parts(word, now, owed.parts);
-    let with_burst = rate.overdraw(0, now, rate.gauge.burst).max(word).min(MAX_WORD);
+    let with_burst = rate.overdraw(0, now, rate.gauge.burst).min(rate.overdraw(word, now, most));
+    let with_burst = with_burst.max(word).max(now).min(MAX_WORD);
     if with_all <= with_burst.max(owed.until).min(MAX_WORD) {
         return Carried { word: with_all, arrears: Owed::NOTHING };
     }
@@ -184,8 +225,8 @@ fn into_bucket(rate: &Rate, State { word, now, .. }: State<'_>, owed: Owed) -> C
     if owed.until <= with_burst + (with_burst.saturating_sub(now) >> 19) {
         return Carried { word: with_burst, arrears: owed.with_parts(beyond(with_burst)) };
     }
-    // Whole units are stored exactly.
-    let hidden = beyond(owed.until) / UNIT * UNIT;
+    // In steps that arrears can be stored in exactly.
+    let hidden = beyond(owed.until) / (UNIT >> 10) * (UNIT >> 10);
     let word = rate.overdraw_parts(word, now, owed.parts - hidden).min(MAX_WORD);
     Carried { word, arrears: owed.with_parts(hidden) }
 }

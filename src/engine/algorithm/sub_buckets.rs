@@ -73,6 +73,36 @@ impl SubBuckets {
         Counter::new(self.limit, Windows { width: self.windows.width * self.parts, ..self.windows })
     }
 
+    /// The word after each sub-bucket of `new` has been raised to that of another `word`, whose ring
+    /// has these `entries`.
+    #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
+    pub(super) fn raised_to(
+        &self,
+        word: u64,
+        entries: impl Iterator<Item = u64>,
+        new: State<'_>,
+    ) -> u64 {
+        let keep = |entry: u64| {
+            new.ring.raise(self.unpack(entry).number as usize & (self.ring_words() - 1), entry);
+        };
+        let other = self.unpack(word);
+        let is_its_own = |&entry: &u64| {
+            (1..=other.depth).contains(&other.number.wrapping_sub(self.unpack(entry).number))
+        };
+        entries.filter(is_its_own).for_each(keep);
+        // The number lies above the count, so the greater word is the later or the fuller.
+        let [earlier, later] = [word.min(new.word), word.max(new.word)].map(|it| self.unpack(it));
+        let depth = match later.number - earlier.number {
+            passed if passed > self.parts || earlier.used + earlier.depth == 0 => 0,
+            0 => earlier.depth,
+            passed => {
+                keep(self.pack(earlier));
+                (earlier.depth + passed).min(self.parts)
+            }
+        };
+        self.pack(Tally { depth: depth.max(later.depth), ..later })
+    }
+
     #[inline(always)]
     fn pack(&self, tally: Tally) -> u64 {
         (tally.number << self.count_bits | tally.used) << Self::DEPTH_BITS | tally.depth

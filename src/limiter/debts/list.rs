@@ -54,6 +54,9 @@ impl Limiter {
             };
             debts.floors.extend([index as u64, word]);
         });
+        // A cut may have come during the walks.
+        let latest = engine.arrears().of_floors(Epoch::after(region.header.rules.changes()), now);
+        debts.arrears_of_floors = debts.arrears_of_floors.covering(latest);
         debts.shared_word = region.header.shared_cell.load().word();
         // Read last, so that no charge in the list is later.
         debts.taken_at = self.now_in_ticks();

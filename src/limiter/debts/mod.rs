@@ -81,6 +81,13 @@ impl Debts {
         })
     }
 
+    fn entries_with_arrears(&self) -> impl Iterator<Item = (Entry<'_>, Owed)> {
+        let mut all = self.arrears.iter().peekable();
+        self.entries().map(move |entry| {
+            (entry, all.next_if(|it| it.0 == entry.tag).map_or(Owed::NOTHING, |it| it.1))
+        })
+    }
+
     fn scratch_ring(&self) -> Box<[AtomicU64]> {
         (0..self.rule.ring_words()).map(|_| AtomicU64::new(0)).collect()
     }
@@ -126,9 +133,10 @@ impl Debts {
     fn tally(&self, clock: &Clock) -> Tally {
         let (then, rules) = (self.time_by(clock).max(self.taken_at), self.rules());
         let (mut tally, scratch) = (Tally::default(), self.scratch_ring());
-        for entry in self.entries() {
+        for (entry, arrears) in self.entries_with_arrears() {
+            tally.has_arrears |= arrears.until > then;
             let State { word, ring, .. } = entry.state(&scratch, then);
-            if rules[entry.class as usize].idle_at(word, ring) > then {
+            if rules[entry.class as usize].idle_at(word, ring).max(arrears.until) > then {
                 tally.keys += 1;
                 tally.has_plans |= entry.class == Class::Plans;
             }
@@ -141,10 +149,8 @@ impl Debts {
                 tally.has_plans |= class == Class::Plans;
             }
         }
-        let arrears = self.arrears.iter().filter(|(_, arrears)| arrears.until > then).count();
-        tally.keys = tally.keys.max(arrears);
         tally.has_floors |= self.arrears_of_floors.until > then;
-        tally.has_arrears = arrears > 0 || self.arrears_of_floors.until > then;
+        tally.has_arrears |= self.arrears_of_floors.until > then;
         if let Some(strikes) = self.source.lockout.map(crate::Lockout::strikes) {
             let words = self.lockouts.as_chunks().0.iter().map(|&[_, word]| word & MAX_WORD);
             tally.lockouts = words.filter(|&word| strikes.idle_at(word) > then).count();
@@ -153,7 +159,7 @@ impl Debts {
     }
 
     /// Whether nothing is left to keep by `clock`.
-    #[cfg(feature = "file")]
+    #[cfg(all(feature = "file", feature = "policy"))]
     pub(crate) fn are_paid(&self, clock: &Clock) -> bool {
         self.quota.is_in_flight() || self.tally(clock) == Tally::default()
     }
@@ -204,7 +210,9 @@ impl Builder {
         // A flooded table holds more keys than its capacity, and one of its own size takes them all again.
         let keeps_places = merge == Merge::Fill && self.capacity <= source.capacity;
         let is_enough = keeps_places || self.when_full == WhenFull::Spill;
-        let keys = if is_enough { tally.keys.min(source.capacity) } else { tally.keys };
+        // Each source may have other keys.
+        self.inherited_keys += tally.keys;
+        let keys = if is_enough { tally.keys.min(source.capacity) } else { self.inherited_keys };
         let lockouts = self.lockout.map_or(0, |_| tally.lockouts.min(source.capacity));
         self.capacity = self.capacity.max(keys).max(lockouts);
         self.keeps_floors |= tally.has_floors;

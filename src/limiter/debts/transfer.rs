@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use super::{Debts, Entry};
-use crate::engine::algorithm::{Carried, Debt, Meter, Owed, Rule, State, with_meter};
+use crate::engine::algorithm::{Carried, Debt, Due, Meter, Owed, Rule, State, with_meter};
 use crate::engine::table::{Cell, Epoch, Lookup, Slot};
 use crate::engine::{CachedRule, Class, Holder, Host, Need, Snapshot, Timing};
 use crate::platform::sync::{Ordering, fence};
@@ -34,14 +34,19 @@ impl Limiter {
     }
 
     /// All that a key of the limiter's own owes now.
-    fn owed_by(&self, tag: u64) -> Owed {
+    fn due_from(&self, tag: u64) -> Due {
         let engine = self.engine();
         loop {
             let in_slot = engine.update_if_present(tag, |it, rule| {
-                it.confirm(rule.owed(it.state).plus(engine.arrears_in(it.slot, it.state.now)))
+                it.confirm(Due {
+                    shown: rule.owed(it.state),
+                    arrears: engine.arrears_in(it.slot, it.state.now),
+                })
             });
-            if let Some(owed) = in_slot.or_else(|| Some(engine.start_of(tag, Debt::NONE)?.owed())) {
-                return owed;
+            if let Some(due) =
+                in_slot.or_else(|| Some(Due::shown(engine.start_of(tag, Debt::NONE)?.owed())))
+            {
+                return due;
             }
         }
     }
@@ -115,18 +120,25 @@ impl<'a> Transfer<'a> {
     }
 
     fn run(self) -> bool {
+        let has_room = self.lockouts() & self.budgets();
+        if has_room {
+            // A new table goes on from the saves of the old. Relaxed: saves take turns on a lock.
+            let (last_save, name) =
+                (&self.limiter().region().header.last_save, self.debts.last_save);
+            let _ = last_save.compare_exchange(0, name, Ordering::Relaxed, Ordering::Relaxed);
+        }
+        has_room
+    }
+
+    /// Returns whether there was room for all.
+    fn budgets(&self) -> bool {
         let (debts, limiter) = (self.debts, self.limiter());
-        self.lockouts();
-        // A new table goes on from the saves of the old. Relaxed: saves take turns on a lock.
-        let last_save = &limiter.region().header.last_save;
-        let _ =
-            last_save.compare_exchange(0, debts.last_save, Ordering::Relaxed, Ordering::Relaxed);
         // Their holders are dead, or will give them back to the old table.
         if debts.rule.has_permits() || limiter.cached.rule.has_permits() {
             return true;
         }
-        if self.merge == Merge::Fill {
-            limiter.engine().arrears().begin(Epoch::after(0), self.start);
+        if !limiter.engine().arrears().has_ever_had_any() {
+            limiter.engine().arrears().begin(limiter.cached.epoch, self.start);
         }
         self.shared_cell();
         // Keys first, so that none of them starts from a floor that was never its own.
@@ -146,49 +158,55 @@ impl<'a> Transfer<'a> {
         (i128::from(now.max(self.start)) - self.shift).clamp(0, MAX_WORD.into()) as Ticks
     }
 
-    fn arrears_at(&self, listed: Owed, now: Ticks) -> Owed {
-        let left = listed.moved(self.debts.taken_at, self.then(now));
-        if left.is_nothing() { left } else { Owed { until: self.shifted(left.until), ..left } }
-    }
-
-    /// The listed debt in units of `rule`, without its arrears.
-    fn owed(&self, Listed { class, rule: old_rule, state, .. }: Listed<'_>, rule: &Rule) -> Owed {
-        // A plan's rate is not known, so its time has to stay the time that it is.
-        if class == Class::Plans && rule.refills() {
-            return rule.owed(State::of_word(self.shifted(state.word), self.shifted(state.now)));
-        }
-        let owed = old_rule.owed(state);
+    fn in_new_time(&self, owed: Owed) -> Owed {
         if owed.is_nothing() { owed } else { Owed { until: self.shifted(owed.until), ..owed } }
     }
 
-    /// A new key's word with the listed debt copied into it, and what that word leaves out. `None`
-    /// if the two rules count differently.
-    fn copied(&self, listed: Listed<'_>, rule: &Rule, new: State<'_>) -> Option<(u64, Owed)> {
-        if listed.class == Class::Own && !self.is_alike {
-            return None;
-        }
-        let word = rule.redated(listed.rule, listed.state, new.ring, |time| self.shifted(time))?;
-        let left_out = match rule.ring_words() < listed.rule.ring_words() {
-            true => self.owed(listed, rule).beyond(rule.owed(State { word, ..new })),
-            false => Owed::NOTHING,
-        };
-        Some((word, left_out.plus(listed.arrears)))
+    fn arrears_at(&self, listed: Owed, now: Ticks) -> Owed {
+        self.in_new_time(listed.moved(self.debts.taken_at, self.then(now)))
     }
 
-    /// As [`copied`](Self::copied), or else by units.
-    fn converted(&self, listed: Listed<'_>, rule: &Rule, new: State<'_>) -> (u64, Owed) {
-        (self.copied(listed, rule, new))
-            .unwrap_or_else(|| (new.word, self.owed(listed, rule).plus(listed.arrears)))
+    /// The listed debt, for a table that has `rule`.
+    fn due(
+        &self,
+        Listed { class, rule: old_rule, state, arrears }: Listed<'_>,
+        rule: &Rule,
+    ) -> Due {
+        // A plan's rate is not known, so its time has to stay the time that it is.
+        let shown = match class == Class::Plans && rule.refills() {
+            true => rule.owed(State::of_word(self.shifted(state.word), self.shifted(state.now))),
+            false => self.in_new_time(old_rule.owed(state)),
+        };
+        Due { shown, arrears }
+    }
+
+    /// The word of `new` with the listed debt merged into it as far as the two rules count alike, and
+    /// what a key with that word and so many `arrears` still lacks.
+    fn merged(&self, listed: Listed<'_>, rule: &Rule, new: State<'_>, arrears: Owed) -> (u64, Due) {
+        let exact = (listed.class == Class::Plans || self.is_alike)
+            .then(|| rule.redated((listed.rule, listed.state), new, |time| self.shifted(time)))
+            .flatten();
+        let is_whole = listed.arrears.is_nothing() && rule.ring_words() >= listed.rule.ring_words();
+        match exact.unwrap_or(new.word) {
+            word if exact.is_some() && is_whole => (word, Due::shown(Owed::NOTHING)),
+            0 if arrears.is_nothing() => (0, self.due(listed, rule)),
+            word => {
+                let had = Due { shown: rule.owed(State { word, ..new }), arrears };
+                (word, self.due(listed, rule).beyond(had))
+            }
+        }
+    }
+
+    fn take_on(&self, rule: &Rule, state: State<'_>, due: Due) -> Carried {
+        rule.take_on(state, due, self.debts.quota.burst_size())
     }
 
     /// Returns whether there was room for all.
     fn keys(&self) -> bool {
         let (debts, table, mut has_room) = (self.debts, self.limiter().table(), true);
-        let (scratch, mut all_arrears) = (debts.scratch_ring(), debts.arrears.iter().peekable());
-        let mut ahead = debts.entries().skip(LOOK_AHEAD);
-        for entry @ Entry { tag, class, .. } in debts.entries() {
+        let (scratch, mut ahead) = (debts.scratch_ring(), debts.entries().skip(LOOK_AHEAD));
+        for (entry @ Entry { tag, class, .. }, arrears) in debts.entries_with_arrears() {
             ahead.next().inspect(|it| table.prefetch_groups(it.tag));
-            let arrears = all_arrears.next_if(|it| it.0 == tag).map_or(Owed::NOTHING, |it| it.1);
             let listed_at = |now| Listed {
                 class,
                 rule: &self.old_rules[class as usize],
@@ -201,37 +219,18 @@ impl<'a> Transfer<'a> {
             }
             let has_slot = match self.merge {
                 Merge::Fill => self.fill_key(tag, listed),
-                Merge::Max => self.raise_key(tag, class, |rule, state, is_new| {
-                    let listed = listed_at(state.now);
-                    match is_new {
-                        true => self.start_key(listed, rule, state),
-                        false => (state.word, self.owed(listed, rule).plus(listed.arrears)),
-                    }
+                Merge::Max => self.raise_key(tag, class, |rule, state, arrears| {
+                    self.merged(listed_at(state.now), rule, state, arrears)
                 }),
             };
             if !has_slot {
                 let holder = Holder::Floor(table.geometry.home(tag), class);
                 let floors = self.limiter().region().floors.len();
-                has_room &= self.raise_floor((holder, floors), class, |rule, _| {
-                    (0, self.owed(listed, rule).plus(listed.arrears))
-                });
+                has_room &= self
+                    .raise_floor((holder, floors), class, |rule, _| (0, self.due(listed, rule)));
             }
         }
         has_room
-    }
-
-    /// For a key that is new to a table in use, and may start from a floor there.
-    fn start_key(&self, listed: Listed<'_>, rule: &Rule, state: State<'_>) -> (u64, Owed) {
-        let floor = rule.owed(state);
-        // A ring that has been filled from the floor cannot be written again.
-        if let Some((word, rest)) = (floor.is_nothing() || state.ring.0.is_empty())
-            .then(|| self.copied(listed, rule, state))
-            .flatten()
-        {
-            let copied = rule.owed(State { word, ..state }).plus(rest);
-            return (word, rest.plus(floor.beyond(copied)));
-        }
-        (state.word, self.owed(listed, rule).plus(listed.arrears).beyond(floor))
     }
 
     fn fill_key(&self, tag: u64, listed: Listed<'_>) -> bool {
@@ -239,9 +238,9 @@ impl<'a> Transfer<'a> {
         let handle = &self.handles[listed.class as usize];
         let (table, CachedRule { rule, epoch, .. }) = (handle.table(), &handle.cached);
         let new = State { word: 0, ring: table.ring(slot), now: self.start };
-        let (word, rest) = self.converted(listed, rule, new);
+        let (word, rest) = self.merged(listed, rule, new, Owed::NOTHING);
         let new = State { word, ..new };
-        let Carried { mut word, arrears } = rule.take_on(new, rest);
+        let Carried { mut word, arrears } = self.take_on(rule, new, rest);
         if word != new.word {
             word = with_meter!(rule, |meter| {
                 meter.prepare(new, word);
@@ -272,13 +271,13 @@ impl<'a> Transfer<'a> {
         })
     }
 
-    /// For a key that is new to the table, `listed` gives the word to start from and what to add to it.
-    /// For any other it gives what the key is to owe at least. Returns whether the key has a slot.
+    /// `listed` is given the key's state and arrears, and answers as [`merged`](Self::merged) does.
+    /// Returns whether the key has a slot.
     fn raise_key(
         &self,
         tag: u64,
         class: Class,
-        listed: impl Fn(&Rule, State<'_>, bool) -> (u64, Owed),
+        listed: impl Fn(&Rule, State<'_>, Owed) -> (u64, Due),
     ) -> bool {
         let (handle, mut has_slot) = (&self.handles[class as usize], false);
         let live = self.live.filter(|_| class == Class::Own);
@@ -286,20 +285,21 @@ impl<'a> Transfer<'a> {
             let Snapshot { slot, seen, epoch, .. } = snapshot;
             // The list may lack charges that are in the cell. Read between the cell's load and its
             // swap, the debt has them all, and later ones come on top.
-            let latest = live.filter(|_| seen.is_live()).map(|old| old.owed_by(tag));
+            let latest = live.filter(|_| seen.is_live()).map(|old| old.due_from(tag));
             // A time from before the debt was read would count the refill since then twice.
             (snapshot.state.now, snapshot.timing) = (handle.now_in_ticks(), Timing::After);
             let state = snapshot.state;
-            let (word, mut rest) = match latest {
-                Some(owed) => (state.word, Owed { until: self.shifted(owed.until), ..owed }),
-                None => listed(rule, state, seen.is_pending()),
+            let had = handle.engine().arrears_in(slot, state.now);
+            let rest;
+            (snapshot.state.word, rest) = match latest {
+                Some(Due { shown, arrears }) => {
+                    let due =
+                        Due { shown: self.in_new_time(shown), arrears: self.in_new_time(arrears) };
+                    (state.word, due.beyond(Due { shown: rule.owed(state), arrears: had }))
+                }
+                None => listed(rule, state, had),
             };
-            if seen.is_live() {
-                rest =
-                    rest.beyond(rule.owed(state).plus(handle.engine().arrears_in(slot, state.now)));
-            }
-            snapshot.state.word = word;
-            let Carried { word, arrears } = rule.take_on(snapshot.state, rest);
+            let Carried { word, arrears } = self.take_on(rule, snapshot.state, rest);
             let decision = with_meter!(rule, |meter| snapshot.restate(meter, word))?;
             self.add_arrears(slot, epoch, arrears, state.now);
             has_slot = true;
@@ -311,51 +311,43 @@ impl<'a> Transfer<'a> {
     fn add_arrears(&self, slot: Slot, epoch: Epoch, arrears: Owed, now: Ticks) {
         let (engine, table) = (self.limiter().engine(), self.limiter().table());
         if !arrears.is_nothing() && epoch != Epoch::PLAN && table.is_adjustable() {
-            table.raise_mark(slot, arrears.until);
-            engine.set_arrears(slot, engine.arrears_in(slot, now).plus(arrears), epoch, now);
+            let all = engine.arrears_in(slot, now).plus(arrears);
+            table.raise_mark(slot, engine.set_arrears(slot, all, epoch, now));
         }
     }
 
     /// Returns whether there was room for all.
     fn floors(&self) -> bool {
         let (debts, engine, mut has_room) = (self.debts, self.limiter().engine(), true);
-        let (source_floors, mut has_any) = (debts.source_floors(), false);
-        for (holder, class, word) in debts.floor_words() {
-            let old_rule = &self.old_rules[class as usize];
-            let Some(debt) = Some(old_rule.read_floor(word, self.then(self.start)))
-                .filter(|&debt| debt != Debt::NONE)
-            else {
-                continue;
-            };
+        let (source_floors, then) = (debts.source_floors(), self.then(self.start));
+        let is_unpaid = |&(_, class, word): &(Holder, Class, u64)| {
+            self.old_rules[class as usize].read_floor(word, then) != Debt::NONE
+        };
+        // The keys of every line have the floors' arrears, even if nothing else is left of their debts.
+        let has_arrears = !self.arrears_at(debts.arrears_of_floors, self.start).is_nothing();
+        let lines = (0..source_floors).filter(|_| has_arrears);
+        let lines = lines.map(|home| (Holder::Floor(home, Class::Own), Class::Own, 0));
+        let mut has_any = false;
+        for (holder, class, word) in debts.floor_words().filter(is_unpaid).chain(lines) {
             has_any = true;
             has_room &= self.raise_floor((holder, source_floors), class, |rule, now| {
-                let (state, old_floors) =
-                    (State::of_word(word, self.then(now)), old_rule.of_floors());
+                let old_rule = &self.old_rules[class as usize].of_floors();
                 let arrears =
                     if class == Class::Own { debts.arrears_of_floors } else { Owed::NOTHING };
-                let listed = Listed {
-                    class,
-                    rule: &old_floors,
-                    state,
-                    arrears: self.arrears_at(arrears, now),
-                };
-                let by_units = || {
-                    let owed = self.owed(listed, rule);
+                let (state, arrears) =
+                    (State::of_word(word, self.then(now)), self.arrears_at(arrears, now));
+                let listed = Listed { class, rule: old_rule, state, arrears };
+                let (word, mut due) =
+                    self.merged(listed, rule, State::of_word(0, now), Owed::NOTHING);
+                if word == 0 && !due.shown.is_nothing() {
                     // A floor's count does not fade, though it is stored as a counter's.
-                    let parts = owed.parts.max(Owed::units(debt.units).parts);
-                    (0, Owed { parts, ..owed }.plus(listed.arrears))
-                };
-                self.copied(listed, rule, State::of_word(0, now)).unwrap_or_else(by_units)
+                    let whole = Owed::units(old_rule.read_floor(state.word, state.now).units);
+                    due.shown.parts = due.shown.parts.max(whole.parts);
+                }
+                (word, due)
             });
         }
-        if !has_any {
-            let arrears = self.arrears_at(debts.arrears_of_floors, self.start);
-            for home in (0..source_floors).filter(|_| !arrears.is_nothing()) {
-                let holder = Holder::Floor(home, Class::Own);
-                has_room &=
-                    self.raise_floor((holder, source_floors), Class::Own, |_, _| (0, arrears));
-            }
-        } else if self.merge != Merge::Fill {
+        if has_any && self.merge != Merge::Fill {
             // With the fence in `Table::settle`: a key has started from those floors, or is seen here.
             fence(Ordering::SeqCst);
             let (table, listed) = (
@@ -378,10 +370,11 @@ impl<'a> Transfer<'a> {
     /// For a key that has a slot here, and in the source had only its floor.
     fn raise_to_floor(&self, tag: u64, class: Class) {
         let engine = self.handles[class as usize].engine();
-        self.raise_key(tag, class, |_, state, is_new| {
+        self.raise_key(tag, class, |rule, state, arrears| {
             let floor =
                 std::iter::repeat_with(|| engine.start_of(tag, Debt::NONE)).flatten().next();
-            (state.word, floor.filter(|_| !is_new).map_or(Owed::NOTHING, |floor| floor.owed()))
+            let due = Due::shown(floor.map_or(Owed::NOTHING, |floor| floor.owed()));
+            (state.word, due.beyond(Due { shown: rule.owed(state), arrears }))
         });
     }
 
@@ -390,14 +383,15 @@ impl<'a> Transfer<'a> {
         &self,
         source: (Holder, usize),
         class: Class,
-        charge: impl Fn(&Rule, Ticks) -> (u64, Owed),
+        charge: impl Fn(&Rule, Ticks) -> (u64, Due),
     ) -> bool {
         let engine = self.limiter().engine();
         engine.take_over(source, |floor| {
             let rule = floor.rule(class).of_floors();
             let rule = if class == Class::Own { rule } else { rule.widest() };
             let (word, rest) = charge(&rule, floor.now);
-            let Carried { word, arrears } = rule.take_on(State::of_word(word, floor.now), rest);
+            let Carried { word, arrears } =
+                self.take_on(&rule, State::of_word(word, floor.now), rest);
             if class == Class::Own {
                 engine.raise_arrears_of_floors(arrears, floor.epoch(class), floor.now);
             }
@@ -415,19 +409,21 @@ impl<'a> Transfer<'a> {
         {}
     }
 
-    /// Under other terms, lockouts go on and the counts of denials start again.
-    fn lockouts(&self) {
+    /// Under other terms, lockouts go on and the counts of denials start again. Returns whether there
+    /// was room for every lockout.
+    fn lockouts(&self) -> bool {
         let (terms, then) = (self.debts.source.lockout, self.then(self.start));
         let (Some(old), Some(new)) =
             (terms.map(Lockout::strikes), self.limiter().engine().lockouts())
         else {
-            return;
+            return true;
         };
+        let mut has_room = true;
         let is_copied = self.shift == 0 && terms == self.limiter().lockout();
         for &[tag, word] in self.debts.lockouts.as_chunks().0 {
             let word = word & MAX_WORD;
             if let Some(left) = old.time_left(word, then) {
-                new.lock(tag, left);
+                has_room &= new.lock_until(tag, self.shifted(then) + left);
             } else if is_copied
                 && old.idle_at(word) > then
                 && let Some(Lookup::New(found, _)) = new.table.find_or_claim(tag, &new)
@@ -435,5 +431,6 @@ impl<'a> Transfer<'a> {
                 found.cell.replace(found.seen, Cell::live(Epoch::PLAN, word));
             }
         }
+        has_room
     }
 }

@@ -76,7 +76,7 @@ impl Found {
 
     /// Whether its time has gone on since it was last used. After a restart of the machine it has not,
     /// and the file has to be made anew. Locks do not outlast a restart, so a file in use needs no test.
-    fn has_kept_time(&self) -> bool {
+    pub(super) fn has_kept_time(&self) -> bool {
         let boot_ids = [self.opened.preamble.boot_id, boot_id()];
         self.is_in_use
             || (boot_ids[0] == boot_ids[1] || boot_ids.contains(&0))
@@ -104,8 +104,8 @@ impl Found {
 
     /// Keeps out others who ask the same of this file. `None` while one of them has it.
     #[cfg(feature = "policy")]
-    pub(crate) fn take_turn(&self) -> Option<Claim> {
-        Claim::on_first_byte(&self.opened.file)
+    pub(crate) fn take_turn(&self) -> Result<Option<Claim>, Error> {
+        unless_claimed(Claim::on_first_byte(&self.opened.file), &self.opened.path)
     }
 
     #[cfg(feature = "policy")]
@@ -225,7 +225,7 @@ impl Found {
 
     /// By the clock of `settings`. In doubt, it is not.
     #[cfg(feature = "policy")]
-    pub(crate) fn is_paid_off(mut self, settings: &Builder) -> bool {
+    pub(crate) fn has_no_debts(mut self, settings: &Builder) -> bool {
         self.stored.clock = settings.clock.clone();
         self.debts().is_ok_and(|debts| debts.are_paid(&settings.clock))
     }

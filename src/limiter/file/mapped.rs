@@ -43,7 +43,7 @@ impl Builder {
                 if spills_into_cells { WhenFull::Spill } else { found.stored.when_full };
             let mut same = Self { when_full, spilled: 0, ..found.stored.clone() };
             same.paths.is_in_directory = false;
-            same.replace(&found, true)
+            or_join(same.replace(&found, true), &found, true)
         })
     }
 
@@ -77,7 +77,10 @@ impl Builder {
             || would_bend && !found.is_in_use
             // It keeps time with another kind of clock.
             || may_replace && found.timeline().is_err();
-        if must_replace { self.replace(found, false) } else { found.join(None) }
+        match must_replace {
+            true => or_join(self.replace(found, false), found, stored.can_serve(self)),
+            false => found.join(None),
+        }
     }
 
     fn create(&self, path: &Path) -> Result<Option<Limiter>, Error> {
@@ -156,6 +159,20 @@ impl Builder {
         };
         Mapping::write_preamble(&draft.file, preamble).map_err(failed)?;
         Ok(limiter)
+    }
+}
+
+/// A file that `can_serve` as it is was only to be improved, so a want of room or rights is no error.
+fn or_join(
+    replaced: Result<Option<Limiter>, Error>,
+    found: &Found,
+    can_serve: bool,
+) -> Result<Option<Limiter>, Error> {
+    match replaced {
+        Err(_) if can_serve && found.has_kept_time() && found.timeline().is_ok() => {
+            found.join(None)
+        }
+        replaced => replaced,
     }
 }
 

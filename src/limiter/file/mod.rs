@@ -147,13 +147,12 @@ impl Builder {
             return make(&self.with_stable_hasher());
         };
         first.require_plans_to_fit(self, path)?;
-        let builder =
-            saved.iter().fold(self.clone(), |it, (save, _)| it.with_room_for(save, Merge::Fill));
-        let builder =
-            inherited.iter().fold(builder, |it, (debts, _)| it.with_room_for(debts, Merge::Fill));
+        let merge = if saved.is_some() && inherited.is_some() { Merge::Max } else { Merge::Fill };
+        let all = saved.iter().chain(&inherited);
+        let builder = all.fold(self.clone(), |it, (debts, _)| it.with_room_for(debts, merge));
         let (limiter, made) = make(&builder)?;
         first.raise(&limiter, Merge::Fill);
-        saved.iter().try_for_each(|(save, path)| limiter.take_in(save, path))?;
+        saved.iter().try_for_each(|(save, path)| limiter.take_in(save, path).map(drop))?;
         Ok((limiter, made))
     }
 

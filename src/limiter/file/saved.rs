@@ -48,14 +48,37 @@ impl Saving {
 }
 
 impl Limiter {
-    pub(super) fn save_by(&self, rewrite: Rewrite, path: &Path) -> Result<(), Error> {
-        if let Some(opened) =
-            saved::find(path)?.filter(|it| !self.has_taken_in(name_of(&it.preamble)))
-        {
-            self.take_in(&Debts::read(&opened, Some(self.shared.purpose))?, path)?;
+    pub(super) fn save_by(&self, mut rewrite: Rewrite, path: &Path) -> Result<(), Error> {
+        let other = saved::find(path)?.filter(|it| !self.has_taken_in(name_of(&it.preamble)));
+        let other = other.map(|it| Debts::read(&it, Some(self.shared.purpose))).transpose()?;
+        let (save, name) = self.to_save(other.iter().map(|debts| (debts, path)))?;
+        rewrite.finish(&[&save.to_bytes()])?;
+        name.into_iter().for_each(|name| self.note_saved(name));
+        Ok(())
+    }
+
+    /// The debts to write in place of the `others`, which are taken in first. With them comes the name
+    /// to note afterwards, unless they include some that this table has no room for.
+    pub(crate) fn to_save<'a>(
+        &self,
+        others: impl Iterator<Item = (&'a Debts, &'a Path)>,
+    ) -> Result<(Debts, Option<u64>), Error> {
+        let mut too_large = Vec::new();
+        for (save, path) in others {
+            too_large.extend((!self.take_in(save, path)?).then_some(save));
         }
-        let save = self.debts().into_save();
-        rewrite.finish(&[&save.to_bytes()]).map(|()| self.note_saved(save.last_save))
+        let (mut debts, name) = (self.debts(), file::random() | 1);
+        if !too_large.is_empty() {
+            let all = || too_large.iter().copied().chain([&debts]);
+            let roomy = all()
+                .fold(self.as_builder(), |it, debts| it.with_room_for(debts, Merge::Max))
+                .adjustable()
+                .build()?;
+            roomy.control()?.set_quota(debts.quota)?;
+            all().for_each(|debts| _ = debts.raise(&roomy, Merge::Max));
+            debts = roomy.debts();
+        }
+        Ok((Debts { last_save: name, ..debts }, too_large.is_empty().then_some(name)))
     }
 
     fn has_taken_in(&self, save: u64) -> bool {
@@ -68,25 +91,18 @@ impl Limiter {
     }
 
     /// Raises each key to its debt in a `save` from `path`, unless the table has that save already.
-    pub(crate) fn take_in(&self, save: &Debts, path: &Path) -> Result<(), Error> {
-        if self.has_taken_in(save.last_save) || save.are_paid(self.clock()) {
-            return Ok(());
-        }
-        if save.seed() != self.seed() {
-            return Err(mismatch(
-                path,
-                "has the debts of a table that hashes keys differently; remove it, or name another file",
-            ));
+    /// Returns whether there was room for all.
+    pub(crate) fn take_in(&self, save: &Debts, path: &Path) -> Result<bool, Error> {
+        // With another secret, it is of a mapped table that has since been made anew without it.
+        if self.has_taken_in(save.last_save) || save.seed() != self.seed() {
+            return Ok(true);
         }
         save.require_plans_to_fit(&self.as_builder(), path)?;
-        if !save.raise(self, Merge::Max) {
-            return Err(mismatch(
-                path,
-                "has debts that this table has no room for; raise its capacity",
-            ));
+        let has_room = save.raise(self, Merge::Max);
+        if has_room {
+            self.note_saved(save.last_save);
         }
-        self.note_saved(save.last_save);
-        Ok(())
+        Ok(has_room)
     }
 
     pub(crate) fn seed(&self) -> Option<u128> {
@@ -108,12 +124,6 @@ impl Debts {
         self.source.hasher.as_ref()?.stable_seed()
     }
 
-    /// Of the last save that they include.
-    #[cfg(feature = "policy")]
-    pub(crate) fn name(&self) -> u64 {
-        self.last_save
-    }
-
     #[cfg(feature = "policy")]
     pub(crate) fn quota(&self) -> crate::Quota {
         self.quota
@@ -131,11 +141,6 @@ impl Debts {
                  are paid, or remove the file to forgive them"
             ),
         ))
-    }
-
-    /// These debts, under the name of a new save.
-    pub(crate) fn into_save(self) -> Self {
-        Self { last_save: file::random() | 1, ..self }
     }
 
     pub(crate) fn to_bytes(&self) -> Vec<u8> {

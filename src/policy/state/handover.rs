@@ -6,10 +6,10 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
-#[cfg(feature = "file")]
-use super::directory::Saves;
 #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
 use super::directory::Visit;
+#[cfg(feature = "file")]
+use super::directory::{Roll, Saves};
 use super::environment::Environment;
 use super::lineage::{Likeness, predecessors};
 use super::tables::{Choice, LocalTable};
@@ -23,12 +23,15 @@ pub(crate) struct Handover<'a> {
     #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
     visit: Option<Visit<'a>>,
     #[cfg(feature = "file")]
-    saves: Saves,
+    roll: Option<Roll<'a>>,
+    /// Read when the first table is made that may have been saved.
+    #[cfg(feature = "file")]
+    saves: Option<Saves>,
     quotas: Vec<(Limiter, Quota)>,
     /// Old tables of this process, each with its heir.
     successions: Vec<(LocalTable, Generation)>,
     /// The debts in other files, each with the table that is to have them.
-    arrivals: Vec<(Debts, PathBuf, Limiter)>,
+    arrivals: Vec<(Debts, Option<PathBuf>, Limiter)>,
     /// Files whose debts have all been taken over.
     moved: Vec<PathBuf>,
 }
@@ -41,7 +44,9 @@ impl<'a> Handover<'a> {
             #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
             visit: None,
             #[cfg(feature = "file")]
-            saves: Saves::default(),
+            roll: None,
+            #[cfg(feature = "file")]
+            saves: None,
             quotas: Vec::new(),
             successions: Vec::new(),
             arrivals: Vec::new(),
@@ -59,7 +64,7 @@ impl<'a> Handover<'a> {
             {
                 handover.visit = directory.visit(&roll)?;
             }
-            handover.saves = directory.saves(&roll)?;
+            handover.roll = Some(roll);
         }
         Ok(handover)
     }
@@ -149,21 +154,27 @@ impl<'a> Handover<'a> {
 
     /// A new table with room for the debts of `previous` and the `others`. Without a `previous`, which
     /// is in use and has to be copied last, it is given those debts at once, and any that are saved.
-    #[cfg_attr(not(feature = "file"), allow(unused_variables))]
+    #[cfg_attr(not(feature = "file"), allow(unused_mut))]
     fn make(
         &mut self,
         index: usize,
         builder: Builder,
         previous: Option<&LocalTable>,
-        others: &mut Vec<(Debts, PathBuf)>,
+        others: &mut Vec<(Debts, Option<PathBuf>)>,
     ) -> Result<(Limiter, Option<PathBuf>), Error> {
         let mut saves = Vec::<(Debts, PathBuf)>::new();
         #[cfg(feature = "file")]
-        saves.extend(self.saves.take(index).into_iter().filter(|_| previous.is_none()));
+        if let (Some(directory), Some(roll), None) =
+            (&self.environment.directory, &self.roll, previous)
+        {
+            let all = self.saves.take().map_or_else(|| directory.saves(roll), Ok)?;
+            saves.append(&mut self.saves.insert(all).take(index));
+        }
         let is_single = previous.is_none() && others.len() + saves.len() == 1;
         let merge = if is_single { Merge::Fill } else { Merge::Max };
         let own = previous.map(|table| table.generation.limiter.debts());
-        let all = own.iter().chain(others.iter().chain(&saves).map(|(debts, _)| debts));
+        let all =
+            own.iter().chain(others.iter().map(|it| &it.0)).chain(saves.iter().map(|it| &it.0));
         let (limiter, file) =
             self.build(index, &all.fold(builder, |it, debts| it.with_room_for(debts, merge)))?;
         if previous.is_none() {
@@ -171,14 +182,14 @@ impl<'a> Handover<'a> {
             let mut merge = Merge::Fill;
             for (debts, file) in others.drain(..) {
                 if debts.raise(&limiter, std::mem::replace(&mut merge, Merge::Max)) {
-                    self.moved.push(file);
+                    self.moved.extend(file);
                 }
             }
             #[cfg(feature = "file")]
             for (save, file) in &saves {
                 match std::mem::replace(&mut merge, Merge::Max) {
                     Merge::Fill => _ = save.raise(&limiter, Merge::Fill),
-                    _ => limiter.take_in(save, file)?,
+                    Merge::Max => _ = limiter.take_in(save, file)?,
                 }
             }
         }
@@ -221,7 +232,8 @@ impl<'a> Handover<'a> {
             self.moved.extend(old.file.filter(|_| has_moved));
         }
         for (debts, file, limiter) in self.arrivals.drain(..) {
-            self.moved.extend(debts.raise(&limiter, Merge::Max).then_some(file));
+            let has_moved = debts.raise(&limiter, Merge::Max);
+            self.moved.extend(file.filter(|_| has_moved));
         }
         Ok(())
     }

@@ -52,6 +52,10 @@ pub(crate) fn predecessors<P: Hash + Eq>(
     old: &[(Likeness, P)],
 ) -> Vec<Option<usize>> {
     let mut pairs = Pairs { new, old, found: vec![None; new.len()], taken: HashSet::new() };
+    // A limit that has not changed keeps its place, whatever that place was once called.
+    let mut places = HashSet::new();
+    let latest = (0..old.len()).filter(|&at| places.insert((old[at].0.owner, &old[at].1)));
+    pairs.among(latest.collect(), |limit| (&limit.name, limit.period));
     pairs.by(|limit| (&limit.name, limit.period));
     // Renamed within its tier or rule, as when a second limit is added there.
     pairs.by(|limit| (&limit.parent, limit.period));
@@ -72,16 +76,24 @@ struct Pairs<'a, P> {
 }
 
 impl<'a, P: Hash + Eq> Pairs<'a, P> {
-    /// Pairs the limits that are still single and agree in their owner and in `trait_of`. The longest
-    /// periods go first, since theirs are the debts that matter. Otherwise the policies' order holds.
     fn by<K: Hash + Eq>(&mut self, trait_of: impl Fn(&'a Likeness) -> K) {
+        self.among((0..self.old.len()).collect(), trait_of);
+    }
+
+    /// Pairs the new limits that are still single with those of the old `candidates` that agree in
+    /// their owner and in `trait_of`. The longest periods go first, since theirs are the debts that
+    /// matter. Otherwise the policies' order holds.
+    fn among<K: Hash + Eq>(
+        &mut self,
+        mut candidates: Vec<usize>,
+        trait_of: impl Fn(&'a Likeness) -> K,
+    ) {
         let (new, old) = (self.new, self.old);
         let mut single = Vec::from_iter((0..new.len()).filter(|&at| self.found[at].is_none()));
         if single.is_empty() {
             return;
         }
         single.sort_by_key(|&at| Reverse(new[at].period));
-        let mut candidates = Vec::from_iter(0..old.len());
         candidates.sort_by_key(|&at| (old[at].0.period, Reverse(at)));
         let mut alike: HashMap<(u64, K), Vec<usize>> = HashMap::new();
         for at in candidates {

@@ -28,8 +28,9 @@ pub(super) struct Choice {
     /// The one that it has in this process.
     pub(super) keeps_own: bool,
     pub(super) joined: Option<(Limiter, PathBuf)>,
-    /// The debts in the limit's other files.
-    pub(super) others: Vec<(Debts, PathBuf)>,
+    /// The debts in the limit's other files. Each comes with its path if nobody was using the file, so
+    /// that they are all that it will ever hold.
+    pub(super) others: Vec<(Debts, Option<PathBuf>)>,
 }
 
 impl Store for Tables {

@@ -301,10 +301,11 @@ local function general(keys, now, grace)
       time = max(since, now - age)
       _, report, used, _, paid_at = old.run(old, key, value, since, time, PEEK, 0, 0)
     end
-    local owed = arrears_at(time)
+    -- Arrears take only the room that a larger burst adds, so they leave a key no less than it had.
+    local owed, growth = arrears_at(time), old and max(rule.limit - old.limit, 0) or rule.limit
 
     if keeps_counts then
-      local units = min(ceil(owed), rule.limit - used)
+      local units = min(ceil(owed), rule.limit - used, growth)
       if units <= 0 then return value, since end
       value, offset = with_units(rule, key, value, report, time, units), nil
       arrears.units, arrears.from = max(owed - units, 0), time
@@ -312,13 +313,19 @@ local function general(keys, now, grace)
     end
 
     local fades = old and old.step == 1 and (owed == 0 or arrears.fades)
-    if owed > 0 then used, paid_at = min(used + owed, MOST), max(paid_at, arrears.ends_at) end
-    local most = rule.limit
-    if rule.run == bucket and used > most then
-      -- With any less, the bucket and the fading arrears together would refill faster than either rule.
-      local steps = min(floor(paid_at / rule.step) - floor(time / rule.step), MOST)
+    -- A bucket shows what it refills by then. With any less, the bucket and the fading arrears together
+    -- would refill faster than either rule.
+    local function refill_until(end_time)
+      if rule.run ~= bucket then return 0 end
+      local steps = min(floor(end_time / rule.step) - floor(time / rule.step), MOST)
       local units, rest = divide(max(steps, 0), rule.units, rule.per)
-      most = max(most, units + rest / rule.per)
+      return units + rest / rule.per
+    end
+    local most = min(used, max(rule.limit, refill_until(paid_at)))
+    if owed > 0 then
+      paid_at = used > most and max(paid_at, arrears.ends_at) or arrears.ends_at
+      most = max(most, min(rule.limit, most + growth), refill_until(arrears.ends_at))
+      used = min(used + owed, MOST)
     end
     arrears = used > most and { units = used - most, from = time, ends_at = paid_at, fades = fades } or nil
     if book and is_alike and not arrears then

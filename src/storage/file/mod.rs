@@ -81,7 +81,9 @@ fn open_trusted(path: &Path, for_writing: bool) -> Result<Option<(File, u64)>, E
 fn require_trusted(path: &Path, metadata: &std::fs::Metadata) -> Result<(), Error> {
     use std::os::unix::fs::MetadataExt;
 
-    let (user, owner) = (user(), metadata.uid());
+    #[allow(unsafe_code)]
+    // SAFETY: it has no arguments and cannot fail.
+    let (user, owner) = (unsafe { libc::geteuid() }, metadata.uid());
     if owner != user && owner != 0 {
         return Err(refusal(
             path,
@@ -96,23 +98,22 @@ fn require_trusted(path: &Path, metadata: &std::fs::Metadata) -> Result<(), Erro
     Ok(())
 }
 
-#[cfg(unix)]
-#[allow(unsafe_code)]
-fn user() -> u32 {
-    // SAFETY: it has no arguments and cannot fail.
-    unsafe { libc::geteuid() }
-}
-
-/// A file that takes another's place belongs to its maker, and the other's users would not trust it.
+/// Whether `draft` can take the place of the file at `path`, and be opened by all who could open that.
+/// Some volumes give every file one owner or mode, so it goes by what the draft has been given.
 #[cfg_attr(not(unix), allow(unused_variables))]
-fn require_right_to_replace(path: &Path) -> Result<(), Error> {
+fn require_fit_to_replace(draft: &File, path: &Path) -> Result<(), Error> {
     #[cfg(unix)]
-    if let Ok(old) = std::fs::symlink_metadata(path)
-        && let owner = std::os::unix::fs::MetadataExt::uid(&old)
-        && owner != user()
     {
-        let problem = format!("belongs to user {owner}, and only that user can save or replace it");
-        return Err(refusal(path, problem));
+        use std::os::unix::fs::MetadataExt;
+
+        let new = draft.metadata().map_err(|error| failure("create", path, error))?;
+        require_trusted(path, &new)?;
+        if let Some(old) = std::fs::symlink_metadata(path).ok().filter(|old| old.uid() != new.uid())
+        {
+            let problem =
+                format!("belongs to user {}, and only that user can save or replace it", old.uid());
+            return Err(refusal(path, problem));
+        }
     }
     Ok(())
 }

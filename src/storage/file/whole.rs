@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{
-    absence, directory_of, failure, patiently, private, require_right_to_replace, share_like,
+    absence, directory_of, failure, patiently, private, require_fit_to_replace, share_like,
 };
 use crate::Error;
 
@@ -28,7 +28,6 @@ pub(crate) struct Rewrite {
 
 impl Rewrite {
     pub(crate) fn of(target: &Path) -> Result<Self, Error> {
-        require_right_to_replace(target)?;
         let mut name = OsString::from(".");
         name.extend([target.file_name().unwrap_or_default(), ".tmp".as_ref()]);
         let name = target.with_file_name(name);
@@ -39,17 +38,11 @@ impl Rewrite {
             })
         })?;
         let rewrite = Self { draft, name: Some(name), target: target.into() };
-        // Some volumes give every file one owner or mode. A file made there could not be opened again.
-        #[cfg(unix)]
-        super::require_trusted(
-            target,
-            &rewrite.draft.metadata().map_err(|error| failure("write", target, error))?,
-        )?;
-        Ok(rewrite)
+        require_fit_to_replace(&rewrite.draft, target).map(|()| rewrite)
     }
 
-    /// Once this returns, the file survives a power cut. Until then the old one does.
-    pub(crate) fn finish(mut self, parts: &[&[u8]]) -> Result<(), Error> {
+    /// Once this returns, the file survives a power cut. Until then the old one does. Call it once.
+    pub(crate) fn finish(&mut self, parts: &[&[u8]]) -> Result<(), Error> {
         let mut write = || {
             self.draft.set_len(0)?;
             parts.iter().try_for_each(|part| self.draft.write_all(part))?;

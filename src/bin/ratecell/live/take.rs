@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::{Args, ValueHint};
-use ratecell::{Algorithm, Builder, Decision, Limiter, Lockout, Outcome, Quota, Settings};
+use ratecell::{Algorithm, Builder, Decision, Limiter, Outcome, Quota, Settings, WhenFull};
 
 use super::decision_json;
 use super::key::Naming;
@@ -98,16 +98,19 @@ impl Take {
         let table = match (found, self.quota) {
             (Ok(table), _) => table,
             (Err(error), _) if !is_absence(&error) => return Err(error.into()),
-            (Err(_), Some(quota)) => return self.build(quota.into(), CAPACITY, None),
+            (Err(_), Some(quota)) => return Ok(self.builder(quota.into(), CAPACITY)?.build()?),
             (Err(error), None) => bail!(UsageError(format!("{error}; give --quota to make it"))),
         };
         if self.replace {
-            let (settings, capacity) =
-                (Settings::new(table.quota(), table.algorithm()), table.capacity());
-            let lockout = table.lockout();
+            let builder = self.builder(table.settings(), table.capacity())?;
+            let builder = table.lockout().into_iter().fold(builder, Builder::lockout);
+            let when_full = Some(table.when_full()).filter(|&it| it != WhenFull::Deny);
             // A table without floors gets them only while nobody has it open.
             drop(table);
-            return self.build(settings, capacity, lockout);
+            return Ok(builder
+                .when_full(when_full.unwrap_or_default())
+                .inherit_from(&self.file)
+                .build()?);
         }
         let way_out = "add --replace to replace it and keep its debts";
         if let Some(capacity) = self.capacity.filter(|&it| it > table.capacity()) {
@@ -128,21 +131,17 @@ impl Take {
     }
 
     /// The arguments stand in for the flags that were not given.
-    fn build(
-        &self,
-        settings: Settings,
-        capacity: usize,
-        lockout: Option<Lockout>,
-    ) -> Result<Limiter> {
+    fn builder(&self, settings: Settings, capacity: usize) -> Result<Builder> {
         let quota = self.quota.unwrap_or(settings.quota);
         // A calendar brings its own algorithm.
-        let usual = if quota.zone().is_some() { quota.into() } else { settings };
-        let algorithm = self.algorithm.unwrap_or(usual.algorithm);
-        let builder = Settings::new(quota, algorithm).builder(self.capacity.unwrap_or(capacity));
-        let builder = lockout.into_iter().fold(builder, Builder::lockout);
+        let mut settings = if quota.zone().is_some() { quota.into() } else { settings };
+        settings.quota = quota;
+        if let Some(algorithm) = self.algorithm.filter(|&it| it != settings.algorithm) {
+            settings = Settings::new(quota, algorithm);
+        }
+        let builder = settings.builder(self.capacity.unwrap_or(capacity));
         builder.memory_bytes().map_err(usage)?;
-        let builder = if self.replace { builder.inherit_from(&self.file) } else { builder };
-        Ok(builder.mapped(&self.file).build()?)
+        Ok(builder.mapped(&self.file))
     }
 }
 

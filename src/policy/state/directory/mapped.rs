@@ -68,7 +68,7 @@ impl Tables {
         let ((builder, id), file) = (&self.anchor, self.path.join(ANCHOR));
         let anchor = Found::at(&file, Some(builder))?.filter(|found| found.id() == *id);
         let anchor = anchor.ok_or_else(|| removed(&file))?;
-        let _turn = patiently(("changing", &self.path), PATIENCE, || Ok(anchor.take_turn()))?;
+        let _turn = patiently(("changing", &self.path), PATIENCE, || anchor.take_turn())?;
 
         let mut files: HashMap<String, Vec<PathBuf>> = HashMap::new();
         for name in names_in(&self.path)? {
@@ -146,7 +146,7 @@ impl Visit<'_> {
         }
         for (other, path) in &found {
             if !is_own(path) && choice.joined.as_ref().is_none_or(|it| it.1 != *path) {
-                choice.others.push((other.debts()?, path.clone()));
+                choice.others.push((other.debts()?, (!other.is_in_use).then(|| path.clone())));
             }
         }
         Ok(choice)
@@ -196,7 +196,7 @@ impl Visit<'_> {
         {
             if let Ok(Some(found)) = Found::at(path, None)
                 && let Some(_claim) = found.claim()
-                && (has_moved || found.is_paid_off(&self.tables.anchor.0))
+                && (has_moved || found.has_no_debts(&self.tables.anchor.0))
             {
                 let _ = fs::remove_file(path);
             }

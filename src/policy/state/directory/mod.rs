@@ -39,7 +39,7 @@ pub(crate) struct Directory {
 pub(super) struct Roll<'a> {
     hasher: &'a KeyHasher,
     limits: Vec<Likeness>,
-    owners: Vec<Option<&'a Subject>>,
+    owners: Vec<Option<Subject>>,
 }
 
 impl Paths {
@@ -92,7 +92,7 @@ impl Directory {
         self.anchor.hasher.hash("tables")
     }
 
-    pub(super) fn roll<'a>(&'a self, layout: &'a Layout) -> Roll<'a> {
+    pub(super) fn roll(&self, layout: &Layout) -> Roll<'_> {
         let hasher = &self.anchor.hasher;
         let hash_owner = |owner: &Subject| match owner {
             Subject::Name(client) => hasher.hash(&("name", client)),
@@ -102,7 +102,7 @@ impl Directory {
         // With an owner of their own, so that no limit is ever taken for them.
         let bans = Likeness { name, parent, owner: u64::MAX, route: 0, period: 1, count: 0 };
         let limits = layout.limits.iter().map(|limit| Likeness::of(limit, hash_owner));
-        let owners = layout.limits.iter().map(|limit| limit.owner.as_ref());
+        let owners = layout.limits.iter().map(|limit| limit.owner.clone());
         Roll { hasher, limits: limits.chain([bans]).collect(), owners: owners.collect() }
     }
 

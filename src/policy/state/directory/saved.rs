@@ -73,7 +73,7 @@ impl Directory {
 
     fn save_in(&self, directory: &Path, roll: &Roll<'_>, tables: &[&Limiter]) -> Result<(), Error> {
         let (path, clock) = (directory.join(FILE), self.anchor.clock());
-        let (rewrite, mut saves) = (Rewrite::of(&path)?, self.saves(roll)?);
+        let (mut rewrite, mut saves) = (Rewrite::of(&path)?, self.saves(roll)?);
         let (mut record, mut parts, mut names, mut taken_in) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut add = |limit: &Likeness, bytes: Vec<u8>| {
@@ -81,13 +81,12 @@ impl Directory {
             parts.push(bytes);
         };
         for (index, (limit, table)) in roll.limits.iter().zip(tables).enumerate() {
-            for (save, file) in saves.take(index) {
-                table.take_in(&save, &file)?;
-                taken_in.extend((file != path).then_some(file));
-            }
-            let save = table.debts().into_save();
+            let others = saves.take(index);
+            let (save, name) =
+                table.to_save(others.iter().map(|(debts, file)| (debts, file.as_path())))?;
+            taken_in.extend(others.into_iter().map(|(_, file)| file).filter(|file| *file != path));
             add(limit, if save.are_paid(clock) { Vec::new() } else { save.to_bytes() });
-            names.push(save.name());
+            names.extend(name.map(|name| (table, name)));
         }
         for (limit, debts) in saves.others.iter().filter(|(_, debts)| !debts.are_paid(clock)) {
             add(limit, debts.to_bytes());
@@ -96,7 +95,7 @@ impl Directory {
         let checksum = crc32fast::hash(record.as_bytes()).to_le_bytes();
         let head: [&[u8]; 3] = [record.as_bytes(), &[0], &checksum];
         rewrite.finish(&Vec::from_iter(head.into_iter().chain(parts.iter().map(Vec::as_slice))))?;
-        tables.iter().zip(names).for_each(|(table, name)| table.note_saved(name));
+        names.into_iter().for_each(|(table, name)| table.note_saved(name));
 
         taken_in.iter().for_each(|file| _ = fs::remove_file(file));
         let singles = names_in(directory)?.filter(|name| stem_of(name, 0, SINGLE).is_some());

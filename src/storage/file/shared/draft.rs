@@ -9,8 +9,7 @@ use super::system;
 use crate::Error;
 use crate::storage::file::whole::flock;
 use crate::storage::file::{
-    directory_of, failure, patiently, private, random, require_right_to_replace, require_trusted,
-    share_like,
+    directory_of, failure, patiently, private, random, require_fit_to_replace, share_like,
 };
 
 pub(crate) struct Draft {
@@ -26,7 +25,6 @@ fn spare_name(target: &Path) -> PathBuf {
 
 impl Draft {
     pub(crate) fn of(target: &Path) -> Result<Self, Error> {
-        require_right_to_replace(target)?;
         match system::create_nameless(directory_of(target)) {
             Some(file) => Self { file, target: target.into(), name: None }.trusted(),
             None => Self::named(spare_name(target), target),
@@ -39,11 +37,8 @@ impl Draft {
         Self { file, target: target.into(), name: Some(name) }.trusted()
     }
 
-    /// Some volumes give every file one owner or mode. A file made there could not be opened again.
     fn trusted(self) -> Result<Self, Error> {
-        let metadata =
-            self.file.metadata().map_err(|error| failure("create", &self.target, error))?;
-        require_trusted(&self.target, &metadata).map(|()| self)
+        require_fit_to_replace(&self.file, &self.target).map(|()| self)
     }
 
     /// Where the file can be opened now, if it has a name, and then where it is meant to be.

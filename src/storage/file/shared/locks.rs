@@ -78,17 +78,18 @@ pub(crate) struct Claim(File, Bytes);
 impl Claim {
     /// `None` if anybody uses the file, or has claimed it.
     pub(crate) fn on_unused(file: &File) -> Option<Self> {
-        Self::on(file.try_clone().ok()?, OF_USERS)
+        Self::on(file, OF_USERS).ok()
     }
 
-    /// On byte 0, which no user holds. It only keeps out others who want the same.
+    /// On byte 0, which no user holds. It fails with `WouldBlock` while another has it.
     #[cfg(feature = "policy")]
-    pub(crate) fn on_first_byte(file: &File) -> Option<Self> {
-        Self::on(file.try_clone().ok()?, (0, 1))
+    pub(crate) fn on_first_byte(file: &File) -> io::Result<Self> {
+        Self::on(file, (0, 1))
     }
 
-    fn on(file: File, bytes: Bytes) -> Option<Self> {
-        lock_bytes(file.as_raw_fd(), F_OFD_SETLK, F_WRLCK, bytes).ok().map(|_| Self(file, bytes))
+    fn on(file: &File, bytes: Bytes) -> io::Result<Self> {
+        let file = file.try_clone()?;
+        lock_bytes(file.as_raw_fd(), F_OFD_SETLK, F_WRLCK, bytes).map(|_| Self(file, bytes))
     }
 }
 

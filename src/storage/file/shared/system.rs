@@ -15,8 +15,13 @@ pub(super) const MAPPING_KEEPS_LOCKS: bool = cfg!(target_os = "linux");
 
 /// Differs after each start of the machine, and in some containers. Zero if the system does not say.
 pub(crate) fn boot_id() -> u128 {
-    let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    u128::from_str_radix(&text.trim().replace('-', ""), 16).unwrap_or(0)
+    fn read() -> u128 {
+        let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        u128::from_str_radix(&text.trim().replace('-', ""), 16).unwrap_or(0)
+    }
+    // For each thread, so that no child of a `fork` can find it half read.
+    thread_local!(static ID: u128 = read());
+    ID.with(|&id| id)
 }
 
 /// A path to an open file, whatever has become of its name. It may not exist.
