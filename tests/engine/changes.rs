@@ -94,7 +94,7 @@ fn cutting_only_the_burst_again_and_again_adds_nothing_to_the_rate() {
 #[test]
 fn a_reset_forgives_what_a_cut_hid_and_refunds_work_beside_it() {
     let rig = Rig::adjustable(Gcra, "1000/day");
-    ["a", "b"].into_iter().for_each(|key| _ = rig.drain(key));
+    ["a", "b"].into_iter().for_each(|key| rig.drain(key));
     change(&rig, "10/day");
     rig.control().unwrap().reset("a");
     assert_eq!(rig.at(DAY / 2).ledger().unwrap().charge("b", 4).unwrap().refund(), 4);

@@ -282,23 +282,21 @@ impl<'a> Transfer<'a> {
         let (handle, mut has_slot) = (&self.handles[class as usize], false);
         let live = self.live.filter(|_| class == Class::Own);
         let _ = handle.engine().update(tag, 0, None, |mut snapshot, rule| {
-            let Snapshot { slot, seen, epoch, .. } = snapshot;
-            // The list may lack charges that are in the cell. Read between the cell's load and its
-            // swap, the debt has them all, and later ones come on top.
-            let latest = live.filter(|_| seen.is_live()).map(|old| old.due_from(tag));
+            let Snapshot { slot, epoch, .. } = snapshot;
+            // The list may lack charges that the key has had here. Read between the cell's load and
+            // its swap, the debt has them all, and later ones come on top.
+            let latest = live.map(|old| old.due_from(tag));
             // A time from before the debt was read would count the refill since then twice.
             (snapshot.state.now, snapshot.timing) = (handle.now_in_ticks(), Timing::After);
             let state = snapshot.state;
             let had = handle.engine().arrears_in(slot, state.now);
-            let rest;
-            (snapshot.state.word, rest) = match latest {
-                Some(Due { shown, arrears }) => {
-                    let due =
-                        Due { shown: self.in_new_time(shown), arrears: self.in_new_time(arrears) };
-                    (state.word, due.beyond(Due { shown: rule.owed(state), arrears: had }))
-                }
-                None => listed(rule, state, had),
-            };
+            let mut rest;
+            (snapshot.state.word, rest) = listed(rule, state, had);
+            if let Some(Due { shown, arrears }) = latest {
+                let due =
+                    Due { shown: self.in_new_time(shown), arrears: self.in_new_time(arrears) };
+                rest = due.beyond(Due { shown: rule.owed(snapshot.state), arrears: had });
+            }
             let Carried { word, arrears } = self.take_on(rule, snapshot.state, rest);
             let decision = with_meter!(rule, |meter| snapshot.restate(meter, word))?;
             self.add_arrears(slot, epoch, arrears, state.now);

@@ -7,6 +7,7 @@ mod environment;
 mod handover;
 pub(crate) mod lineage;
 #[cfg(any(feature = "file", feature = "redis"))]
+#[cfg_attr(not(any(target_os = "linux", target_os = "macos")), allow(dead_code))]
 pub(crate) mod record;
 mod tables;
 
