@@ -99,6 +99,7 @@ fn an_edit_and_its_rollback_refill_nobody() {
             "tiers.paid.limits = { month.quota = '1000/31days', second.quota = '5000/s' }",
             "tiers.paid = { quota = '5000/s', limits.month.quota = '1000/30days' }",
             "tiers.pro.quota = '1000/30days'",
+            "tiers.pro.quota = '1000/31days'",
         ]
         .map(|edit| (paid.to_owned(), edit.to_owned())),
     );
@@ -134,6 +135,14 @@ fn a_name_that_comes_back_does_not_take_the_table_of_the_limit_that_had_it() {
         [passes(&policy, from("ada"), 20), passes(&policy, from("ada").tier("pro"), 20)],
         [0, 10]
     );
+}
+
+#[test]
+fn a_limit_added_to_a_tier_does_not_continue_a_removed_tier_of_another_period() {
+    let host = Host::new(Keep::Mapped);
+    let old = host.start("default_tier = 'a'\ntiers.a.quota = '99/s'\ntiers.b.quota = '10/day'");
+    let _new = host.start("tiers.a.limits = { second.quota = '99/s', hour.quota = '500/h' }");
+    assert_eq!(passes(&old, from("ada").tier("b"), 20), 10);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A debt in terms that every algorithm and quota share, and how a word takes one on.
 //!
-//! A smaller quota cannot always show a whole debt: 1,000 units would hold a key for eight years at 10
-//! a month. What does not fit is the key's *arrears*. No request is judged by them, but a later raise
+//! A smaller quota cannot always show a whole debt: 1,000 units would hold a key for 100 days at 10
+//! a day. What does not fit is the key's *arrears*. No request is judged by them, but a later raise
 //! puts them back.
 
 use super::meter::State;

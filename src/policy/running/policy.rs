@@ -69,9 +69,8 @@ impl Policy {
 
     /// Replaces the policy. On an error the old one stays in force, in every process.
     ///
-    /// Each client keeps its debts, and bans go on. A limit whose tier or rule is renamed must keep
-    /// its period for that.
-    /// Every mode returns to what `config` says.
+    /// Each client keeps its debts, also under a limit that is renamed, and bans go on. Every mode
+    /// returns to what `config` says.
     ///
     /// A new algorithm or capacity needs a new table, into which the debts are copied while checks
     /// go on. No charge is lost, and a request that races with the copy may count twice. The call

@@ -54,8 +54,9 @@ pub(crate) fn predecessors<P: Hash + Eq>(
     let mut pairs = Pairs { new, old, found: vec![None; new.len()], taken: HashSet::new() };
     // A limit that has not changed keeps its place, whatever that place was once called.
     let mut places = HashSet::new();
-    let latest = (0..old.len()).filter(|&at| places.insert((old[at].0.owner, &old[at].1)));
-    pairs.among(latest.collect(), |limit| (&limit.name, limit.period));
+    let is_latest = |&at: &usize| places.insert((old[at].0.owner, &old[at].1));
+    let latest = Vec::from_iter((0..old.len()).filter(is_latest));
+    pairs.among(latest.clone(), |limit| (&limit.name, limit.period));
     pairs.by(|limit| (&limit.name, limit.period));
     // Renamed within its tier or rule, as when a second limit is added there.
     pairs.by(|limit| (&limit.parent, limit.period));
@@ -65,6 +66,11 @@ pub(crate) fn predecessors<P: Hash + Eq>(
     pairs.by(|limit| (limit.route, limit.period));
     // Renamed within its tier or rule, and given another period.
     pairs.by(|limit| (&limit.parent, limit.period == 0));
+    // Its tier or rule renamed, and another period: one that has gone gives way to one that is new.
+    let mut staying = HashSet::<&String>::from_iter(latest.iter().map(|&at| &old[at].0.parent));
+    staying = new.iter().filter_map(|limit| staying.get(&limit.parent).copied()).collect();
+    let gone = latest.into_iter().filter(|&at| !staying.contains(&old[at].0.parent)).collect();
+    pairs.among(gone, |limit| (limit.route, limit.period == 0, staying.contains(&limit.parent)));
     pairs.found
 }
 
