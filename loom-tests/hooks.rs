@@ -25,6 +25,11 @@ pub mod hooks {
         crate::engine::table::Expiry::ticket(limiter.engine())
     }
 
+    /// As a save does with another's.
+    pub fn take_in(table: &crate::Limiter, other: &crate::Limiter) {
+        assert!(other.debts().raise(table, crate::limiter::debts::Merge::Max));
+    }
+
     pub fn tag(seed: u64, key: &str) -> u64 {
         crate::key::KeyHasher::new(Some(seed)).hash(&key)
     }

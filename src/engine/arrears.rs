@@ -7,14 +7,15 @@
 //! To fit in a word, arrears are counted from the time of the last change. There is one such *base* for
 //! each epoch, and a change rewrites every note from the old epoch's to the new one's.
 //!
-//! Each access is Relaxed. Arrears are read by whoever changes the quota, and the turn orders those.
-//! A check reads them only to keep a key from being displaced, and writes them before its CAS.
+//! A slot's arrears are written with Release and read with Acquire, so whoever reads them and then the
+//! cell sees every swap that came before the note. All else is Relaxed: changes are ordered by their
+//! turn, and are published with their bases.
 
 use super::algorithm::Owed;
-use super::table::{Epoch, Slot};
+use super::table::{Epoch, Found, Slot};
 use super::{Engine, Host};
 use crate::platform::sync::AtomicU64;
-use crate::platform::sync::Ordering::Relaxed;
+use crate::platform::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::platform::words::words;
 use crate::time::{MAX_WORD, Ticks};
 
@@ -101,9 +102,14 @@ impl Arrears {
         now < self.lapse_at.load(Relaxed)
     }
 
-    /// Call it while no note is of `epoch`: before a change makes it current, or before a table's first.
-    pub(crate) fn begin(&self, epoch: Epoch, now: Ticks) {
+    /// Call it while no note is of `epoch`.
+    pub(crate) fn count_from(&self, epoch: Epoch, now: Ticks) {
         self.bases[epoch.parity()].store(now, Relaxed);
+    }
+
+    /// Before a change makes `epoch` current.
+    pub(super) fn begin(&self, epoch: Epoch, now: Ticks) {
+        self.count_from(epoch, now);
         self.of_floors[epoch.parity()].store(0, Relaxed);
     }
 
@@ -126,15 +132,27 @@ impl<'a, H: Host> Engine<'a, H> {
         if !all.has_any(now) || !table.is_adjustable() {
             return Owed::NOTHING;
         }
-        all.unpack(table.notes(slot).turn_or_arrears.load(Relaxed), now).arrears
+        all.unpack(table.notes(slot).turn_or_arrears.load(Acquire), now).arrears
     }
 
     /// Replaces the arrears in the slot of an adjustable table. Returns when they lapse as stored.
     pub(crate) fn set_arrears(self, slot: Slot, arrears: Owed, epoch: Epoch, now: Ticks) -> Ticks {
+        self.set_arrears_if(|| true, slot, arrears, epoch, now)
+    }
+
+    /// `is_due` is asked after each load of the note, and the note is replaced only if it is still that.
+    fn set_arrears_if(
+        self,
+        is_due: impl Fn() -> bool,
+        slot: Slot,
+        arrears: Owed,
+        epoch: Epoch,
+        now: Ticks,
+    ) -> Ticks {
         let (all, table, mut next) = (self.arrears(), &self.0.region().table, 0);
-        let _ = table.notes(slot).turn_or_arrears.fetch_update(Relaxed, Relaxed, |word| {
+        let _ = table.notes(slot).turn_or_arrears.fetch_update(Release, Acquire, |word| {
             next = all.pack(Note { arrears, ..all.unpack(word, now) }, epoch, now);
-            (next != word).then_some(next)
+            (next != word && is_due()).then_some(next)
         });
         all.unpack(next, now).arrears.until
     }
@@ -162,13 +180,21 @@ impl<'a, H: Host> Engine<'a, H> {
         });
     }
 
-    /// For a new key that starts from its floor.
-    pub(super) fn start_arrears(self, slot: Slot, epoch: Epoch, now: Ticks) {
+    /// For a pending key that starts from its floor. Another thread may have finished its slot, and a cut
+    /// may have given it arrears of its own since.
+    pub(super) fn start_arrears(
+        self,
+        Found { slot, cell, seen }: Found<'_>,
+        epoch: Epoch,
+        now: Ticks,
+    ) {
         if epoch != Epoch::PLAN
             && self.arrears().has_any(now)
             && self.0.region().table.is_adjustable()
         {
-            self.set_arrears(slot, self.arrears().of_floors(epoch, now), epoch, now);
+            let (is_pending, arrears) =
+                (|| cell.load() == seen, self.arrears().of_floors(epoch, now));
+            self.set_arrears_if(is_pending, slot, arrears, epoch, now);
         }
     }
 

@@ -274,19 +274,20 @@ impl<'a, H: Host> Engine<'a, H> {
 
     /// Before a change: notes what the `new` quota will not be able to show of any floor.
     pub(super) fn note_arrears_of_floors(self, old: Era<'_>, new: Era<'_>, now: Ticks) {
-        let (region, before) = (self.0.region(), self.arrears().of_floors(old.0, now));
+        let region = self.0.region();
         if !self.has_unpaid_floors(now) {
             return;
         }
         let ceiling = &region.header.overflow.ceilings[Class::Own as usize];
         for word in region.spilled.iter().chain([ceiling]).filter_map(|it| it.load().word_in(old.0))
         {
-            self.raise_arrears_of_floors(
-                new.1.carry_floor(old.1, word, before, now).arrears,
-                new.0,
-                now,
-            );
+            self.note_arrears_of_floor(word, old, new, now);
         }
+    }
+
+    fn note_arrears_of_floor(self, word: u64, old: Era<'_>, new: Era<'_>, now: Ticks) {
+        let carried = new.1.carry_floor(old.1, word, self.arrears().of_floors(old.0, now), now);
+        self.raise_arrears_of_floors(carried.arrears, new.0, now);
     }
 
     /// Leaves nothing of the old epoch among the floors.
@@ -305,7 +306,11 @@ impl<'a, H: Host> Engine<'a, H> {
             }
         };
         for cell in region.spilled.iter().chain([&overflow.ceilings[Class::Own as usize]]) {
-            convert(cell, &|word, now| self.carry_floor(word, old, new.1, now));
+            convert(cell, &|word, now| {
+                // It may have risen since the change began.
+                self.note_arrears_of_floor(word, old, new, now);
+                self.carry_floor(word, old, new.1, now)
+            });
         }
         for cell in region.floors {
             convert(cell, &|word, now| self.carry_line(word, old, new.1, now));

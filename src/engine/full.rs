@@ -120,7 +120,7 @@ impl<'a, H: Host> Engine<'a, H> {
         if let Some(refusal) = refusal.filter(|it| !it.is_allowed()) {
             return cell.replace(seen, Cell::VACANT).then_some(refusal);
         }
-        self.start_arrears(slot, epoch, now);
+        self.start_arrears(Found { slot, cell, seen }, epoch, now);
         let ring = region.table.ring(slot);
         let state = State { word: rule.start_with(debt, ring, now), ring, now };
         let (veil, timing) = (self.first_veil(slot, rule, state), Timing::After);

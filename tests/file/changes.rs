@@ -128,6 +128,16 @@ fn a_save_keeps_debts_that_its_own_table_has_no_room_for() {
 }
 
 #[test]
+fn a_save_keeps_debts_that_its_own_quota_cannot_show() {
+    let place = Place::new();
+    let start = |count| place.builder(Quota::per_day(count), 10).saved_in(place.path("s")).build();
+    let (old, cut) = (start(1_000).unwrap(), start(10).unwrap());
+    assert_eq!(drain(&old), 1_000);
+    drop((old, cut));
+    assert_eq!(drain(&start(1_000).unwrap()), 0);
+}
+
+#[test]
 fn saves_that_alternate_keep_no_debt_alive() {
     for shape in SHAPES {
         let place = Place::new();
@@ -194,6 +204,22 @@ fn a_build_that_fails_leaves_the_quota_alone() {
     let raised = place.builder(Quota::per_day(5_000), 10).mapped(place.path("t"));
     assert_fails(raised.saved_in(place.path("no/s")).build(), "does not exist");
     assert_eq!(drain(&running), 100);
+}
+
+#[test]
+fn a_build_that_has_replaced_a_file_does_not_fail_for_its_first_save() {
+    let (place, kind) = (Place::new(), Algorithm::FixedWindow);
+    let builder = place.builder(HUNDRED, 10).mapped(place.path("t"));
+    assert_eq!(drain(&builder.clone().build().unwrap()), 100);
+    // A draft that can be opened and not written, as on a full disk.
+    let mut mkfifo = std::process::Command::new("mkfifo");
+    let mut break_next_save = || assert!(mkfifo.arg(place.path(".s.tmp")).output().is_ok());
+    break_next_save();
+    assert_fails(builder.clone().saved_in(place.path("s")).build(), "cannot write");
+    break_next_save();
+    let new = builder.algorithm(kind).inherit_from(place.path("t")).saved_in(place.path("s"));
+    let new = new.build().unwrap();
+    assert_eq!((new.algorithm(), drain(&new), place.path("s").exists()), (kind, 0, false));
 }
 
 #[test]

@@ -122,6 +122,17 @@ fn an_edit_and_its_rollback_refill_nobody() {
 }
 
 #[test]
+fn a_rate_that_gives_its_name_to_a_limit_in_flight_keeps_its_debts_for_a_rollback() {
+    for keep in [Keep::Mapped, Keep::Saved, Keep::Both] {
+        let (host, rate) = (Host::new(keep), "tiers.paid.quota = '1000/30days'");
+        let policy = host.start(rate);
+        assert_eq!(passes(&policy, from("ada"), 1_100), 1_000);
+        let policy = host.restart(policy, "tiers.paid.quota = '4 in flight'");
+        assert_eq!(passes(&host.restart(policy, rate), from("ada"), 20), 0, "{keep:?}");
+    }
+}
+
+#[test]
 fn a_name_that_comes_back_does_not_take_the_table_of_the_limit_that_had_it() {
     let host = Host::new(Keep::Mapped);
     let policy = host.start("tiers.pro.quota = '10/day'");

@@ -1,5 +1,7 @@
 //! A change of quota.
 
+use ratecell::hooks::take_in;
+
 use crate::model::{Answer, Model, Step};
 use crate::world::{KINDS, World, fixed_window};
 
@@ -128,5 +130,40 @@ fn a_cut_and_a_raise_against_a_check() {
         .thread(&[|w| w.set_quota("2/9s")])
         .thread(&[|w| w.check("ann")])
         .afterwards(&[|w| w.set_quota("9/9s"), |w| w.peek("ann")])
+        .check();
+}
+
+fn other(world: &World) -> &ratecell::Limiter {
+    world.other.as_ref().unwrap()
+}
+
+/// The list may have Ann's cell from before the raise, and must then have her arrears too.
+#[test]
+fn a_raise_against_a_list_of_the_debts() {
+    let set_up = || {
+        let world = World::adjustable("9/9s").with_other("9/9s", |gcra| gcra);
+        world.after(|w| [w.check_n("ann", 8), w.set_quota("2/9s")])
+    };
+    Model::new(set_up)
+        .thread(&[|w| (take_in(other(w), &w.limiter), Answer::Done).1])
+        .thread(&[|w| w.set_quota("9/9s")])
+        .afterwards(&[|w| other(w).peek_n("ann", 2).into()])
+        .stale_loads(1)
+        .preemptions(1)
+        .check();
+}
+
+/// Once the cut is in force, Ann's word can no longer be copied as it is.
+#[test]
+fn a_cut_against_debts_that_are_taken_in() {
+    let set_up = || {
+        let world = World::adjustable("9/9s").with_other("9/9s", |gcra| gcra);
+        world.after(|w| other(w).check_n("ann", 8))
+    };
+    Model::new(set_up)
+        .thread(&[|w| (take_in(&w.limiter, other(w)), Answer::Done).1])
+        .thread(&[|w| w.set_quota("2/9s")])
+        .afterwards(&[|w| w.set_quota("9/9s"), |w| w.peek_n("ann", 2)])
+        .preemptions(1)
         .check();
 }

@@ -241,6 +241,31 @@ fn a_quota_change_against_a_key_that_starts_from_its_floor() {
     judged_by(|history| history.afterwards[1..] == [Count(7), Count(6)], model);
 }
 
+/// The stalled check would give Bob the floors' arrears in place of his own.
+#[test]
+fn a_stalled_start_from_a_floor_against_a_cut() {
+    let model = Model::new(|| full(|gcra| gcra))
+        .thread(&[|w| w.check("bob")])
+        .thread(&[|w| w.check_n("bob", 4), |w| w.set_quota("2/6s")])
+        .afterwards(&[|w| w.set_quota("6/6s"), |w| w.left("bob")])
+        .stopping_only_the_first();
+    judged_by(
+        |history| !is_allowed(history.threads[1][0]) || units(history.afterwards[1]) <= 2,
+        model,
+    );
+}
+
+/// The cut may have looked at the floors before Ann's debt gets there.
+#[test]
+fn a_stalled_cut_against_a_displacement() {
+    let model = Model::new(|| full(|gcra| gcra).after(|w| w.check_n("ann", 2)))
+        .thread(&[|w| w.set_quota("1/6s")])
+        .thread(&[|w| w.check("bob")])
+        .afterwards(&[|w| w.set_quota("6/6s"), |w| w.left("ann")])
+        .stopping_only_the_first();
+    judged_by(|history| units(history.afterwards[1]) <= 3, model);
+}
+
 /// While the limiter has another period, a plan's debts go only to their ceiling.
 #[test]
 fn a_change_back_to_the_period_of_the_plans_against_a_displacement() {

@@ -126,9 +126,9 @@ impl Limiter {
             return Some((None, noted));
         }
         let Carried { word, arrears } = match is_current || old.terms() == rule.terms() {
-            true => Carried { word, arrears: Owed::NOTHING },
-            false => rule.carry_over(old, state, Owed::NOTHING),
+            true => Carried { word, arrears: noted },
+            false => rule.carry_over(old, state, noted),
         };
-        Some((Some(word), arrears.plus(noted)))
+        Some((Some(word), arrears))
     }
 }

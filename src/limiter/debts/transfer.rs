@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use super::{Debts, Entry};
-use crate::engine::algorithm::{Carried, Debt, Due, Meter, Owed, Rule, State, with_meter};
+use crate::engine::algorithm::{Carried, Debt, Due, Meter, Owed, Rule, State, Terms, with_meter};
 use crate::engine::table::{Cell, Epoch, Lookup, Slot};
 use crate::engine::{CachedRule, Class, Holder, Host, Need, Snapshot, Timing};
 use crate::platform::sync::{Ordering, fence};
@@ -68,8 +68,11 @@ struct Transfer<'a> {
     /// By class: a handle on the table, and the rule that the listed words are read by.
     handles: [Limiter; 2],
     old_rules: [Rule; 2],
-    /// Whether the listed words of the limiter's own keys can be copied, given the same algorithm.
-    is_alike: bool,
+    /// The terms of keys and of floors under which the listed words of the limiter's own can be copied,
+    /// given the same algorithm. The table's quota may change meanwhile.
+    alike: Option<[Terms; 2]>,
+    /// Set if some key's arrears had no place, since the table is not adjustable.
+    has_lost_arrears: std::cell::Cell<bool>,
     /// A time in the table, less the same moment in the source.
     shift: i128,
     /// In the table's time. The list is no later.
@@ -106,6 +109,8 @@ impl<'a> Transfer<'a> {
             }
             false => debts.quota.has_periods_of(own.quota),
         };
+        let alike =
+            is_alike.then(|| [own.cached.rule.terms(), own.cached.rule.of_floors().terms()]);
         let start = now.max((i128::from(debts.taken_at) + shift).max(0) as Ticks);
         Self {
             debts,
@@ -113,14 +118,15 @@ impl<'a> Transfer<'a> {
             live: None,
             handles: [own, plans],
             old_rules: debts.rules(),
-            is_alike,
+            alike,
+            has_lost_arrears: false.into(),
             shift,
             start,
         }
     }
 
     fn run(self) -> bool {
-        let has_room = self.lockouts() & self.budgets();
+        let has_room = self.lockouts() & self.budgets() && !self.has_lost_arrears.get();
         if has_room {
             // A new table goes on from the saves of the old. Relaxed: saves take turns on a lock.
             let (last_save, name) =
@@ -138,7 +144,7 @@ impl<'a> Transfer<'a> {
             return true;
         }
         if !limiter.engine().arrears().has_ever_had_any() {
-            limiter.engine().arrears().begin(limiter.cached.epoch, self.start);
+            limiter.engine().arrears().count_from(limiter.cached.epoch, self.start);
         }
         self.shared_cell();
         // Keys first, so that none of them starts from a floor that was never its own.
@@ -183,7 +189,8 @@ impl<'a> Transfer<'a> {
     /// The word of `new` with the listed debt merged into it as far as the two rules count alike, and
     /// what a key with that word and so many `arrears` still lacks.
     fn merged(&self, listed: Listed<'_>, rule: &Rule, new: State<'_>, arrears: Owed) -> (u64, Due) {
-        let exact = (listed.class == Class::Plans || self.is_alike)
+        let is_alike = self.alike.is_some_and(|alike| alike.contains(&rule.terms()));
+        let exact = (listed.class == Class::Plans || is_alike)
             .then(|| rule.redated((listed.rule, listed.state), new, |time| self.shifted(time)))
             .flatten();
         let is_whole = listed.arrears.is_nothing() && rule.ring_words() >= listed.rule.ring_words();
@@ -308,10 +315,14 @@ impl<'a> Transfer<'a> {
 
     fn add_arrears(&self, slot: Slot, epoch: Epoch, arrears: Owed, now: Ticks) {
         let (engine, table) = (self.limiter().engine(), self.limiter().table());
-        if !arrears.is_nothing() && epoch != Epoch::PLAN && table.is_adjustable() {
-            let all = engine.arrears_in(slot, now).plus(arrears);
-            table.raise_mark(slot, engine.set_arrears(slot, all, epoch, now));
+        if arrears.is_nothing() || epoch == Epoch::PLAN {
+            return;
         }
+        if !table.is_adjustable() {
+            return self.has_lost_arrears.set(true);
+        }
+        let all = engine.arrears_in(slot, now).plus(arrears);
+        table.raise_mark(slot, engine.set_arrears(slot, all, epoch, now));
     }
 
     /// Returns whether there was room for all.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 pub(crate) use found::{ANCHOR, Found};
 pub(super) use saved::Saving;
 #[cfg(feature = "policy")]
-pub(crate) use saved::report_last_save;
+pub(crate) use saved::report_unheard;
 
 use super::Shared;
 use super::debts::{Debts, Merge};
@@ -122,7 +122,14 @@ impl Builder {
                 .0
             }
         };
-        first_save.map(|(rewrite, path)| limiter.save_by(rewrite, path)).transpose()?;
+        match first_save.map_or(Ok(()), |(rewrite, path)| limiter.save_by(rewrite, path)) {
+            // The mapped file may have been replaced, so it is too late to fail. The next save will
+            // meet the same error.
+            saved if self.paths.mapped.is_some() && self.paths.inherited == self.paths.mapped => {
+                saved::report_unheard(saved);
+            }
+            saved => saved?,
+        }
         // Last, so that a build which fails changes nobody's quota.
         if limiter.quota() != self.quota() {
             limiter.control()?.set_quota(self.quota())?;

@@ -28,16 +28,16 @@ pub(crate) struct Saving {
 
 impl Drop for Saving {
     fn drop(&mut self) {
-        report_last_save(self.save());
+        report_unheard(self.save());
     }
 }
 
-/// There is no caller left to return an error to.
+/// For a save whose error cannot be returned.
 #[cfg_attr(not(feature = "tracing"), allow(unused_variables))]
-pub(crate) fn report_last_save(result: Result<(), Error>) {
+pub(crate) fn report_unheard(result: Result<(), Error>) {
     #[cfg(feature = "tracing")]
     if let Err(error) = result {
-        tracing::warn!(target: "ratecell", %error, "the last save failed");
+        tracing::warn!(target: "ratecell", %error, "a save failed");
     }
 }
 

@@ -127,7 +127,7 @@ impl<S: Store> Running<S> {
 #[cfg(feature = "file")]
 impl<S: Store> Drop for Running<S> {
     fn drop(&mut self) {
-        self.save().into_iter().for_each(crate::limiter::file::report_last_save);
+        self.save().into_iter().for_each(crate::limiter::file::report_unheard);
     }
 }
 

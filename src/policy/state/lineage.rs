@@ -60,7 +60,8 @@ pub(crate) fn predecessors<P: Hash + Eq>(
     pairs.by(|limit| (&limit.name, limit.period));
     // Renamed within its tier or rule, as when a second limit is added there.
     pairs.by(|limit| (&limit.parent, limit.period));
-    pairs.by(|limit| &limit.name);
+    // Given another period. Permits are no debts, so a rate never continues a limit on them.
+    pairs.by(|limit| (&limit.name, limit.period == 0));
     // Its tier or rule renamed. A wrong guess among tiers only carries debts that nobody meets.
     pairs.by(|limit| (limit.route, limit.period, limit.count));
     pairs.by(|limit| (limit.route, limit.period));
