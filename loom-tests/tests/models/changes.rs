@@ -1,5 +1,6 @@
 //! A change of quota.
 
+use ratecell::Outcome;
 use ratecell::hooks::take_in;
 
 use crate::model::{Answer, Model, Step};
@@ -148,6 +149,7 @@ fn a_raise_against_a_list_of_the_debts() {
         .thread(&[|w| (take_in(other(w), &w.limiter), Answer::Done).1])
         .thread(&[|w| w.set_quota("9/9s")])
         .afterwards(&[|w| other(w).peek_n("ann", 2).into()])
+        .tolerating(|history| history.afterwards == [Answer::Decided(Outcome::Limited, 0)])
         .stale_loads(1)
         .preemptions(1)
         .check();

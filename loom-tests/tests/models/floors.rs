@@ -246,7 +246,7 @@ fn a_quota_change_against_a_key_that_starts_from_its_floor() {
 fn a_stalled_start_from_a_floor_against_a_cut() {
     let model = Model::new(|| full(|gcra| gcra))
         .thread(&[|w| w.check("bob")])
-        .thread(&[|w| w.check_n("bob", 4), |w| w.set_quota("2/6s")])
+        .thread(&[|w| (w.check_n("bob", 4), w.set_quota("2/6s")).0])
         .afterwards(&[|w| w.set_quota("6/6s"), |w| w.left("bob")])
         .stopping_only_the_first();
     judged_by(
