@@ -58,9 +58,13 @@ fn number_from(float: u64) -> u128 {
     f32::from_bits(float as u32 & (u32::MAX >> 1)) as u128
 }
 
-/// `length` is as it is stored.
+/// `length` is as it is stored. The end is a multiple of the length's last digit, so that it can be stored
+/// from any later base as it is. Otherwise each change or save would put it off a little.
 fn end_of(base: Ticks, length: u64) -> Ticks {
-    number_from(length << DROPPED_BITS).saturating_add(base.into()).min(MAX_WORD.into()) as Ticks
+    let length = number_from(length << DROPPED_BITS);
+    let digits = u128::BITS - length.leading_zeros();
+    let zeros = digits.saturating_sub(f32::MANTISSA_DIGITS - DROPPED_BITS);
+    (length.saturating_add(base.into()) >> zeros << zeros).min(MAX_WORD.into()) as Ticks
 }
 
 impl Arrears {
@@ -82,8 +86,9 @@ impl Arrears {
             return latest_turn;
         }
         let base = self.bases[epoch.parity()].load(Relaxed);
-        let length = arrears.until.max(latest_turn).saturating_sub(base);
-        let length = float_from(length.into()).div_ceil(1 << DROPPED_BITS);
+        let end = arrears.until.max(latest_turn);
+        let length = float_from(end.saturating_sub(base).into()).div_ceil(1 << DROPPED_BITS);
+        let length = length + u64::from(end_of(base, length) < end);
         let until = end_of(base, length);
         let at_base = Owed { until, ..arrears }.moved(now, base.min(now));
         let flag = |bit, is_set| if is_set { bit } else { 0 };

@@ -173,8 +173,12 @@ impl<'a, H: Host> Engine<'a, H> {
         // A ring means the same under any quota.
         if plain.epoch() != floor.epoch(class) && rule.ring_words() == 0 {
             let old = self.rule_of_cell(cell, seen, plain.epoch())?;
-            (idle_at, state.word) =
-                (old.idle_at(state.word, ring), rule.carry_over(&old, state, Owed::NOTHING).word);
+            let carried = rule.carry_over(&old, state, Owed::NOTHING);
+            // The sweep has yet to note them.
+            if !carried.arrears.is_nothing() {
+                return Some(None);
+            }
+            (idle_at, state.word) = (old.idle_at(state.word, ring), carried.word);
         }
         Some(rule.debt(state).map(|debt| Tenant { found, class, debt, free_at: mark.max(idle_at) }))
     }

@@ -1,4 +1,4 @@
-//! Quota changes take turns: by a mutex on the heap, and by a word of the region in a mapped file.
+//! Quota changes and transfers of debts take turns: by a mutex on the heap, and by a word of the region in a mapped file.
 
 use std::io;
 use std::sync::{MutexGuard, PoisonError};
@@ -20,6 +20,11 @@ pub(crate) enum Turn<'a> {
 impl Limiter {
     /// Fails only in a mapped file, if the process that has the turn keeps it for too long.
     pub(crate) fn turn(&self) -> Result<Turn<'_>, Error> {
+        // Its saves go through another handle, with a mutex of its own.
+        #[cfg(feature = "file")]
+        if let Some(saving) = self.shared.saving.as_ref() {
+            return saving.limiter.turn();
+        }
         if !self.engine().is_shared() {
             return Ok(Turn::Local(
                 self.shared.changing.lock().unwrap_or_else(PoisonError::into_inner),
@@ -41,5 +46,27 @@ impl Limiter {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
+    }
+}
+
+#[cfg(all(test, feature = "file"))]
+mod tests {
+    use super::*;
+    use crate::Quota;
+
+    #[test]
+    fn a_save_takes_in_no_debts_during_a_change() {
+        let directory = tempfile::tempdir().unwrap();
+        let builder = Limiter::builder(Quota::per_day(1), 10).saved_in(directory.path().join("s"));
+        let [other, limiter] = [(); 2].map(|()| builder.clone().build().unwrap());
+        assert!(other.check("ann").is_allowed());
+        drop(other);
+        std::thread::scope(|scope| {
+            let _change = limiter.turn().unwrap();
+            scope.spawn(|| limiter.save().unwrap());
+            std::thread::sleep(Duration::from_millis(100));
+            assert!(limiter.peek("ann").is_allowed());
+        });
+        assert!(!limiter.peek("ann").is_allowed());
     }
 }

@@ -57,6 +57,17 @@ fn what_a_cut_hides_is_paid_off_as_the_old_quota_would_have() {
 }
 
 #[test]
+fn frequent_changes_do_not_put_off_the_end_of_arrears() {
+    let rig = Rig::adjustable(FixedWindow, "1000/30days");
+    let end = rig.check_n("a", 1_000).reset_after();
+    for second in 0..1_000 {
+        change(rig.at(secs(second)), ["10/day", "11/day"][second as usize % 2]);
+    }
+    change(rig.at(end + secs(5)), "1000/30days");
+    assert_eq!(rig.flood("a", 1_001), 1_000);
+}
+
+#[test]
 fn a_cut_to_a_shorter_window_remembers_the_longer() {
     let rig = Rig::adjustable(FixedWindow, "1000/day");
     rig.drain("a");

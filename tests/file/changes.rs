@@ -138,6 +138,22 @@ fn a_save_keeps_debts_that_its_own_quota_cannot_show() {
 }
 
 #[test]
+fn a_save_that_is_taken_in_gives_a_key_with_a_slot_the_arrears_of_its_floor() {
+    let place = Place::new();
+    let start = |count| {
+        let builder = place.builder(Quota::per_day(count), 10).adjustable();
+        builder.saved_in(place.path("s")).build().unwrap()
+    };
+    let (old, cut) = (start(1_000), start(10));
+    assert!((0..10).all(|key| cut.check_n(key, 10).is_allowed()));
+    assert!((0..400).all(|key| old.check_n(key, 20).is_allowed()));
+    drop(old);
+    cut.save().unwrap();
+    cut.control().unwrap().set_quota(Quota::per_day(1_000)).unwrap();
+    assert!((0..10).all(|key| cut.peek_n(key, 0).remaining() <= 980));
+}
+
+#[test]
 fn saves_that_alternate_keep_no_debt_alive() {
     for shape in SHAPES {
         let place = Place::new();

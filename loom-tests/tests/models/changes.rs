@@ -154,18 +154,3 @@ fn a_raise_against_a_list_of_the_debts() {
         .preemptions(1)
         .check();
 }
-
-/// Once the cut is in force, Ann's word can no longer be copied as it is.
-#[test]
-fn a_cut_against_debts_that_are_taken_in() {
-    let set_up = || {
-        let world = World::adjustable("9/9s").with_other("9/9s", |gcra| gcra);
-        world.after(|w| other(w).check_n("ann", 8))
-    };
-    Model::new(set_up)
-        .thread(&[|w| (take_in(&w.limiter, other(w)), Answer::Done).1])
-        .thread(&[|w| w.set_quota("2/9s")])
-        .afterwards(&[|w| w.set_quota("9/9s"), |w| w.peek_n("ann", 2)])
-        .preemptions(1)
-        .check();
-}

@@ -266,6 +266,17 @@ fn a_stalled_cut_against_a_displacement() {
     judged_by(|history| units(history.afterwards[1]) <= 3, model);
 }
 
+/// A pause takes the slot of a debt of any size, and Ann's may not have been converted yet.
+#[test]
+fn a_stalled_cut_against_a_pause_that_would_displace_a_key_in_arrears() {
+    let model = Model::new(|| full(|gcra| gcra).after(|w| w.check_n("ann", 5)))
+        .thread(&[|w| w.set_quota("1/6s")])
+        .thread(&[|w| w.pause("bob", 1)])
+        .afterwards(&[|w| w.set_quota("6/6s"), |w| w.left("ann")])
+        .stopping_only_the_first();
+    judged_by(|history| units(history.afterwards[1]) == 0, model);
+}
+
 /// While the limiter has another period, a plan's debts go only to their ceiling.
 #[test]
 fn a_change_back_to_the_period_of_the_plans_against_a_displacement() {

@@ -1,9 +1,10 @@
 //! What a slot remembers for the sake of refunds. `request/refund.rs` has the protocol.
 //!
-//! Every access is Relaxed: a write comes before its thread's CAS of the slot's cell and a read
+//! Accesses are Relaxed, but for one: a write comes before its thread's CAS of the slot's cell and a read
 //! after its load of that cell, so the cell orders them.
 
-use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
+use crate::platform::sync::AtomicU64;
+use crate::platform::sync::Ordering::{Relaxed, Release};
 use crate::platform::words::words;
 
 /// The total counts sixteenths of a unit, so that it can move without costing anybody one.
@@ -51,6 +52,7 @@ impl Notes {
 
     /// Undoes `Engine::add_turn`, unless another turn was added since.
     pub(crate) fn remove_turn(&self, (before, after): (u64, u64)) {
-        let _ = self.turn_or_arrears.compare_exchange(after, before, Relaxed, Relaxed);
+        // Release: with `arrears_in`, so that whoever finds arrears gone sees that their key has gone too.
+        let _ = self.turn_or_arrears.compare_exchange(after, before, Release, Relaxed);
     }
 }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use super::{Debts, Entry};
-use crate::engine::algorithm::{Carried, Debt, Due, Meter, Owed, Rule, State, Terms, with_meter};
+use crate::engine::algorithm::{Carried, Debt, Due, Meter, Owed, Rule, State, with_meter};
 use crate::engine::table::{Cell, Epoch, Lookup, Slot};
 use crate::engine::{CachedRule, Class, Holder, Host, Need, Snapshot, Timing};
 use crate::platform::sync::{Ordering, fence};
@@ -30,7 +30,7 @@ impl Limiter {
     /// one. Returns whether there was room for all.
     #[cfg(any(feature = "policy", ratecell_loom))]
     pub(crate) fn pass_debts_to(&self, heir: &Self) -> bool {
-        Transfer { live: Some(self), ..Transfer::new(&self.debts(), heir, Merge::Max) }.run()
+        self.debts().transfer(heir, Merge::Max, Some(self))
     }
 
     /// All that a key of the limiter's own owes now.
@@ -56,7 +56,14 @@ impl Debts {
     /// Makes every key of `limiter` owe what it does here. Returns whether there was room for all,
     /// as there is in a new table that was built [with room for them](crate::Builder::with_room_for).
     pub(crate) fn raise(&self, limiter: &Limiter, merge: Merge) -> bool {
-        Transfer::new(self, limiter, merge).run()
+        self.transfer(limiter, merge, None)
+    }
+
+    fn transfer(&self, limiter: &Limiter, merge: Merge, live: Option<&Limiter>) -> bool {
+        // A change of quota could pass a key between its word and its arrears. If a stopped process
+        // keeps the turn, the debts are still raised, but the caller is told to keep its copy.
+        let turn = limiter.turn();
+        Transfer { live, ..Transfer::new(self, limiter, merge) }.run(turn.is_ok())
     }
 }
 
@@ -68,9 +75,8 @@ struct Transfer<'a> {
     /// By class: a handle on the table, and the rule that the listed words are read by.
     handles: [Limiter; 2],
     old_rules: [Rule; 2],
-    /// The terms of keys and of floors under which the listed words of the limiter's own can be copied,
-    /// given the same algorithm. The table's quota may change meanwhile.
-    alike: Option<[Terms; 2]>,
+    /// Whether the listed words of the limiter's own keys can be copied, given the same algorithm.
+    is_alike: bool,
     /// Set if some key's arrears had no place, since the table is not adjustable.
     has_lost_arrears: std::cell::Cell<bool>,
     /// A time in the table, less the same moment in the source.
@@ -109,8 +115,6 @@ impl<'a> Transfer<'a> {
             }
             false => debts.quota.has_periods_of(own.quota),
         };
-        let alike =
-            is_alike.then(|| [own.cached.rule.terms(), own.cached.rule.of_floors().terms()]);
         let start = now.max((i128::from(debts.taken_at) + shift).max(0) as Ticks);
         Self {
             debts,
@@ -118,15 +122,15 @@ impl<'a> Transfer<'a> {
             live: None,
             handles: [own, plans],
             old_rules: debts.rules(),
-            alike,
+            is_alike,
             has_lost_arrears: false.into(),
             shift,
             start,
         }
     }
 
-    fn run(self) -> bool {
-        let has_room = self.lockouts() & self.budgets() && !self.has_lost_arrears.get();
+    fn run(self, has_turn: bool) -> bool {
+        let has_room = self.lockouts() & self.budgets() && has_turn && !self.has_lost_arrears.get();
         if has_room {
             // A new table goes on from the saves of the old. Relaxed: saves take turns on a lock.
             let (last_save, name) =
@@ -189,8 +193,7 @@ impl<'a> Transfer<'a> {
     /// The word of `new` with the listed debt merged into it as far as the two rules count alike, and
     /// what a key with that word and so many `arrears` still lacks.
     fn merged(&self, listed: Listed<'_>, rule: &Rule, new: State<'_>, arrears: Owed) -> (u64, Due) {
-        let is_alike = self.alike.is_some_and(|alike| alike.contains(&rule.terms()));
-        let exact = (listed.class == Class::Plans || is_alike)
+        let exact = (listed.class == Class::Plans || self.is_alike)
             .then(|| rule.redated((listed.rule, listed.state), new, |time| self.shifted(time)))
             .flatten();
         let is_whole = listed.arrears.is_nothing() && rule.ring_words() >= listed.rule.ring_words();
@@ -378,11 +381,15 @@ impl<'a> Transfer<'a> {
 
     /// For a key that has a slot here, and in the source had only its floor.
     fn raise_to_floor(&self, tag: u64, class: Class) {
-        let engine = self.handles[class as usize].engine();
+        let handle = &self.handles[class as usize];
+        let engine = handle.engine();
         self.raise_key(tag, class, |rule, state, arrears| {
             let floor =
                 std::iter::repeat_with(|| engine.start_of(tag, Debt::NONE)).flatten().next();
-            let due = Due::shown(floor.map_or(Owed::NOTHING, |floor| floor.owed()));
+            let mut due = Due::shown(floor.map_or(Owed::NOTHING, |floor| floor.owed()));
+            if class == Class::Own {
+                due.arrears = engine.arrears().of_floors(handle.cached.epoch, state.now);
+            }
             (state.word, due.beyond(Due { shown: rule.owed(state), arrears }))
         });
     }
