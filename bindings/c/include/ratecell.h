@@ -112,7 +112,7 @@ struct ratecell_limiter *ratecell_new(const char *quota, const char *algorithm, 
 
 // As `ratecell_new`, in a file that is made if it is not there. Every process that names the path
 // shares the table. Another quota than the file's changes it for all; another algorithm or
-// capacity is an error. Linux only.
+// capacity is an error, unless the file's is larger. For Linux and macOS.
 struct ratecell_limiter *ratecell_map(const char *path,
                                       const char *quota,
                                       const char *algorithm,
