@@ -2,7 +2,7 @@
 
 use crate::engine::Timing;
 use crate::engine::algorithm::{Due, Owed, Rule, with_meter};
-use crate::time::{self, TICKS_PER_NANO};
+use crate::time::{self, SECOND};
 use crate::{Key, Limiter};
 
 impl Limiter {
@@ -37,8 +37,7 @@ impl Limiter {
                 && snapshot.seen.is_pending()
             {
                 // The key keeps its billing day. The second allows for the time since it was read.
-                let left =
-                    time::ticks(old.reset_after()).saturating_sub(1_000_000_000 * TICKS_PER_NANO);
+                let left = time::ticks(old.reset_after()).saturating_sub(SECOND);
                 snapshot.state.word = fixed.word_until(now + left, had.whole_units());
             }
             let missing = Owed::units(old.used().min(rule.limit())).beyond(had);

@@ -27,7 +27,7 @@ pub(crate) const SPAN: Ticks = 10_000 * MICROSECOND;
 pub(crate) const STEERING: u64 = 4_096;
 
 /// Fixed windows that are further than this from the wall clock's are brought back quickly.
-const OUT_OF_STEP: Ticks = 1_000_000 * MICROSECOND;
+const OUT_OF_STEP: Ticks = crate::time::SECOND;
 
 /// A sample that took longer than this was interrupted, and its clocks do not belong together.
 const WIDEST_SAMPLE: Ticks = 20 * MICROSECOND;

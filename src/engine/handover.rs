@@ -82,7 +82,7 @@ impl<H: Host> Engine<'_, H> {
     }
 }
 
-fn until_some<T>(attempt: impl Fn() -> Option<T>) -> T {
+pub(crate) fn until_some<T>(attempt: impl Fn() -> Option<T>) -> T {
     loop {
         if let Some(result) = attempt() {
             return result;

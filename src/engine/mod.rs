@@ -36,7 +36,10 @@ pub(crate) use region::{Layout, Region};
 pub(crate) use snapshot::{Snapshot, Timing, denial, unspent};
 pub(crate) use veil::unveiled_in_a_bucket;
 #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
-pub(crate) use {floors::Class, handover::Holder};
+pub(crate) use {
+    floors::Class,
+    handover::{Holder, until_some},
+};
 
 use crate::Quota;
 use crate::platform::sync::AtomicU64;

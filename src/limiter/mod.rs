@@ -74,8 +74,8 @@ pub(crate) struct Shared {
     #[cfg_attr(not(any(feature = "file", feature = "policy")), allow(dead_code))]
     purpose: builder::Purpose,
     memory_bytes: usize,
-    /// Taken by quota changes, never by checks.
-    changing: Mutex<()>,
+    /// Taken by quota changes and transfers of debts, never by checks.
+    changing: Arc<Mutex<()>>,
     #[cfg(feature = "file")]
     saving: Option<Box<file::Saving>>,
     pub(crate) listener: OnceLock<Box<dyn listener::Listener>>,

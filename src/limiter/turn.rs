@@ -1,11 +1,12 @@
-//! Quota changes and transfers of debts take turns: by a mutex on the heap, and by a word of the region in a mapped file.
+//! Quota changes and transfers of debts take turns: by a mutex on the heap, and by a word of the
+//! region in a mapped file.
 
-use std::io;
 use std::sync::{MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::engine::RightToChange;
-use crate::{Error, ErrorKind, Limiter};
+use crate::storage::patiently;
+use crate::{Error, Limiter};
 
 /// A change takes well under a second for each million keys, so its process is stopped.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -20,32 +21,14 @@ pub(crate) enum Turn<'a> {
 impl Limiter {
     /// Fails only in a mapped file, if the process that has the turn keeps it for too long.
     pub(crate) fn turn(&self) -> Result<Turn<'_>, Error> {
-        // Its saves go through another handle, with a mutex of its own.
-        #[cfg(feature = "file")]
-        if let Some(saving) = self.shared.saving.as_ref() {
-            return saving.limiter.turn();
-        }
         if !self.engine().is_shared() {
             return Ok(Turn::Local(
                 self.shared.changing.lock().unwrap_or_else(PoisonError::into_inner),
             ));
         }
         let patience = PATIENCE + Duration::from_secs(self.capacity() as u64 / 1_000_000);
-        let deadline = Instant::now() + patience;
-        loop {
-            if let Some(right) = self.engine().try_right_to_change() {
-                return Ok(Turn::Shared(right));
-            }
-            if Instant::now() > deadline {
-                let message = format!(
-                    "another process has been changing this table for {patience:?}, and may be \
-                     stopped; resume or end it, and try again"
-                );
-                let cause = io::Error::from(io::ErrorKind::TimedOut);
-                return Err(Error::of(ErrorKind::Io, message).caused_by(cause));
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        patiently("changing this table", patience, || Ok(self.engine().try_right_to_change()))
+            .map(Turn::Shared)
     }
 }
 

@@ -3,6 +3,7 @@
 #[cfg(feature = "file")]
 pub(crate) mod file;
 mod heap;
+mod patience;
 mod tickets;
 
 use std::panic::RefUnwindSafe;
@@ -14,6 +15,7 @@ use crate::{Error, ErrorKind};
 use heap::Heap;
 
 const HUGE_PAGE: usize = 2 << 20;
+pub(crate) use patience::patiently;
 pub(crate) use tickets::Tickets;
 
 /// A region, and the memory that it lies in.

@@ -8,7 +8,8 @@ use core::time::Duration;
 pub(crate) type Ticks = u64;
 
 pub(crate) const TICKS_PER_NANO: u64 = 8;
-pub(crate) const DAY: Ticks = 86_400 * 1_000_000_000 * TICKS_PER_NANO;
+pub(crate) const SECOND: Ticks = 1_000_000_000 * TICKS_PER_NANO;
+pub(crate) const DAY: Ticks = 86_400 * SECOND;
 
 /// The bits of a cell that belong to the algorithm. As ticks, they last 18 years.
 pub(crate) const WORD_BITS: u32 = 62;

@@ -53,32 +53,33 @@ async fn a_cut_that_is_undone_refills_nothing() {
     }
 }
 
+/// Spends a month's 1,000, and cuts the quota for so many `days`. Returns what the key then gets under
+/// the cut, and what it gets once the cut is undone.
+async fn cut_for(rig: &Rig, (old, new): (Algorithm, Algorithm), text: &str, days: u32) -> [u64; 2] {
+    start_a_month(rig);
+    let key = format!("{old} to {new} at {text}");
+    assert_eq!(drain(&api(rig, old, "1000/30d"), &key).await, 1000);
+    let cut = api(rig, new, text);
+    rig.clock.advance(days * DAY);
+    [drain(&cut, &key).await, drain(&api(rig, old, "1000/30d"), &key).await]
+}
+
 #[tokio::test]
 async fn a_cut_that_has_admitted_requests_refills_nothing_when_it_is_undone() {
     needs_redis!();
     let rig = Rig::new().await;
     for (old, new) in pairs() {
-        start_a_month(&rig);
         let key = format!("{old} to {new}");
-        assert_eq!(drain(&api(&rig, old, "1000/30d"), &key).await, 1000);
-        let cut = api(&rig, new, "10/day");
-        rig.clock.advance(3 * DAY);
-        let admitted = drain(&cut, &key).await;
+        let [admitted, restored] = cut_for(&rig, (old, new), "10/day", 3).await;
         // A bucket keeps as much of the debt as it can refill in the 30 days.
         assert_eq!(admitted, if new.is_bucket() { 0 } else { 10 }, "{key}");
-        let restored = drain(&api(&rig, old, "1000/30d"), &key).await;
         assert!(restored <= if old.is_bucket() { 100 } else { 30 }, "{key}: {restored}");
     }
     for (old, new) in pairs().filter(|(_, new)| new.is_bucket()) {
-        start_a_month(&rig);
         let key = format!("{old} to a slow {new}");
-        assert_eq!(drain(&api(&rig, old, "1000/30d"), &key).await, 1000);
-        let cut = api(&rig, new, "10/30d");
-        rig.clock.advance(15 * DAY);
-        let admitted = drain(&cut, &key).await;
+        let [admitted, restored] = cut_for(&rig, (old, new), "10/30d", 15).await;
         // A counter's units count for two periods, in which the bucket refills 20.
         assert_eq!(admitted, if old == SlidingWindowCounter { 0 } else { 5 }, "{key}");
-        let restored = drain(&api(&rig, old, "1000/30d"), &key).await;
         let due = if old.is_bucket() { 495..=495 } else { 0..=5 - admitted };
         assert!(due.contains(&restored), "{key}: {restored}");
     }

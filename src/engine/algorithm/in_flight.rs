@@ -14,14 +14,14 @@ use super::meter::{Charged, Meter, RefundRequest, Reversible, State, Terms};
 use super::windows::low_bits;
 use crate::decision::{Balance, Known};
 use crate::engine::table::Ring;
-use crate::time::{TICKS_PER_NANO, Ticks};
+use crate::time::{SECOND, Ticks};
 
 #[derive(Clone, Copy)]
 pub(crate) struct InFlight(pub(crate) Counter);
 
 impl InFlight {
     /// The longest wait that a decision names: 1 s. Permits come back long before they would lapse.
-    pub(super) const RETRY: Ticks = 1_000_000_000 * TICKS_PER_NANO;
+    pub(super) const RETRY: Ticks = SECOND;
 
     /// When the permit that left this word can next be renewed.
     pub(crate) fn renewable_at(&self, left: u64) -> Ticks {

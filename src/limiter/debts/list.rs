@@ -5,7 +5,6 @@ use crate::engine::algorithm::{Carried, Owed, Rule, State};
 use crate::engine::table::{Cell, Epoch, Slot};
 use crate::engine::{Class, Holder, Host};
 use crate::platform::sync::Ordering;
-use crate::time::Ticks;
 use crate::{ClockSource, Limiter};
 
 /// A key that is charged faster than its ring can be read is taken as last seen. Entries only rise,
@@ -16,7 +15,7 @@ impl Limiter {
     /// Every charge that was made before the call is in the list.
     pub(crate) fn debts(&self) -> Debts {
         let (engine, region, shape) = (self.engine(), self.region(), &self.shared.shape);
-        let (changes, now) = (region.header.rules.changes(), self.now_in_ticks());
+        let (changes, now) = (region.header.rules.changes(), Host::now(self));
         let quota = engine.current_quota().unwrap_or(shape.settings.quota);
         let rule = shape.later_rule(quota).unwrap_or(self.config().first_rule);
         let mut debts = Debts {
@@ -59,17 +58,13 @@ impl Limiter {
         debts.arrears_of_floors = debts.arrears_of_floors.covering(latest);
         debts.shared_word = region.header.shared_cell.load().word();
         // Read last, so that no charge in the list is later.
-        debts.taken_at = self.now_in_ticks();
+        debts.taken_at = Host::now(self);
         if let ClockSource::CpuCounter | ClockSource::Os | ClockSource::Cached = self.clock_source()
             && !cfg!(ratecell_loom)
         {
-            debts.lag = lag_of(shape.origin, || self.now_in_ticks());
+            debts.lag = lag_of(shape.origin, || Host::now(self));
         }
         debts
-    }
-
-    pub(super) fn now_in_ticks(&self) -> Ticks {
-        self.shared.timeline.now()
     }
 
     fn list_key(&self, slot: Slot, changes: u64, debts: &mut Debts) {
@@ -112,9 +107,9 @@ impl Limiter {
             let is_owed = self.config().first_rule.idle_at(word, ring) > now;
             return Some((is_owed.then_some(word | PLAN), Owed::NOTHING));
         }
-        let (other, is_current);
-        is_current = cell.epoch() == Epoch::after(changes)
+        let is_current = cell.epoch() == Epoch::after(changes)
             && self.region().header.rules.changes() == changes;
+        let other;
         let old = if is_current {
             rule
         } else {

@@ -16,7 +16,7 @@ use crate::{Builder, Clock, Quota, WhenFull};
 /// Set in a listed word that is a plan's.
 const PLAN: u64 = 1 << 63;
 /// Two times that differ by less than this are the same time, read by two clocks.
-const SECOND: Ticks = 1_000_000_000 * TICKS_PER_NANO;
+const CLOCK_SLACK: Ticks = crate::time::SECOND;
 
 /// All that a table's keys owed at one time.
 pub(crate) struct Debts {
@@ -55,7 +55,7 @@ struct Entry<'a> {
 pub(super) fn lag_of(origin: i128, time: impl FnOnce() -> Ticks) -> Ticks {
     let by_wall = Clock::os().unix_time().as_nanos() as i128 - origin;
     let lag = (by_wall * i128::from(TICKS_PER_NANO) - i128::from(time())).min(END_OF_LIFE.into());
-    if lag < i128::from(SECOND) { 0 } else { lag as Ticks }
+    if lag < i128::from(CLOCK_SLACK) { 0 } else { lag as Ticks }
 }
 
 fn class_of(listed_word: u64) -> Class {
@@ -126,7 +126,7 @@ impl Debts {
 
     /// Whether the source's time is the clock's, so that the two agree on where windows end.
     fn is_in_step_with(&self, clock: &Clock) -> bool {
-        self.lag == 0 && self.time_by(clock) + SECOND > self.taken_at
+        self.lag == 0 && self.time_by(clock) + CLOCK_SLACK > self.taken_at
     }
 
     /// Counts what is still owed by `clock`.

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use super::{Debts, Entry};
 use crate::engine::algorithm::{Carried, Debt, Due, Meter, Owed, Rule, State, with_meter};
 use crate::engine::table::{Cell, Epoch, Lookup, Slot};
-use crate::engine::{CachedRule, Class, Holder, Host, Need, Snapshot, Timing};
+use crate::engine::{CachedRule, Class, Holder, Host, Need, Snapshot, Timing, until_some};
 use crate::platform::sync::{Ordering, fence};
 use crate::time::{MAX_WORD, TICKS_PER_NANO, Ticks};
 use crate::{Limiter, Lockout};
@@ -36,19 +36,15 @@ impl Limiter {
     /// All that a key of the limiter's own owes now.
     fn due_from(&self, tag: u64) -> Due {
         let engine = self.engine();
-        loop {
+        until_some(|| {
             let in_slot = engine.update_if_present(tag, |it, rule| {
                 it.confirm(Due {
                     shown: rule.owed(it.state),
                     arrears: engine.arrears_in(it.slot, it.state.now),
                 })
             });
-            if let Some(due) =
-                in_slot.or_else(|| Some(Due::shown(engine.start_of(tag, Debt::NONE)?.owed())))
-            {
-                return due;
-            }
-        }
+            in_slot.or_else(|| Some(Due::shown(engine.start_of(tag, Debt::NONE)?.owed())))
+        })
     }
 }
 
@@ -63,7 +59,7 @@ impl Debts {
         // A change of quota could pass a key between its word and its arrears. If a stopped process
         // keeps the turn, the debts are still raised, but the caller is told to keep its copy.
         let turn = limiter.turn();
-        Transfer { live, ..Transfer::new(self, limiter, merge) }.run(turn.is_ok())
+        Transfer::new(self, limiter, merge, live).run(turn.is_ok())
     }
 }
 
@@ -96,13 +92,13 @@ struct Listed<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    fn new(debts: &'a Debts, limiter: &Limiter, merge: Merge) -> Self {
+    fn new(debts: &'a Debts, limiter: &Limiter, merge: Merge, live: Option<&'a Limiter>) -> Self {
         let (old, shape) = (&debts.source.shape, &limiter.shared.shape);
         let then = debts.time_by(limiter.clock()).max(debts.taken_at);
-        let now = limiter.now_in_ticks();
+        let now = Host::now(limiter);
         let by_origins = (old.origin - shape.origin) * i128::from(TICKS_PER_NANO);
         let measured = i128::from(now) - i128::from(then);
-        let is_in_step = by_origins.abs_diff(measured) < super::SECOND.into();
+        let is_in_step = by_origins.abs_diff(measured) < super::CLOCK_SLACK.into();
         let shift = if is_in_step { by_origins } else { measured };
         let (own, config) = (limiter.caught_up(), limiter.config());
         let plans =
@@ -119,7 +115,7 @@ impl<'a> Transfer<'a> {
         Self {
             debts,
             merge,
-            live: None,
+            live,
             handles: [own, plans],
             old_rules: debts.rules(),
             is_alike,
@@ -297,7 +293,7 @@ impl<'a> Transfer<'a> {
             // its swap, the debt has them all, and later ones come on top.
             let latest = live.map(|old| old.due_from(tag));
             // A time from before the debt was read would count the refill since then twice.
-            (snapshot.state.now, snapshot.timing) = (handle.now_in_ticks(), Timing::After);
+            (snapshot.state.now, snapshot.timing) = (Host::now(handle), Timing::After);
             let state = snapshot.state;
             let had = handle.engine().arrears_in(slot, state.now);
             let mut rest;
@@ -384,9 +380,7 @@ impl<'a> Transfer<'a> {
         let handle = &self.handles[class as usize];
         let engine = handle.engine();
         self.raise_key(tag, class, |rule, state, arrears| {
-            let floor =
-                std::iter::repeat_with(|| engine.start_of(tag, Debt::NONE)).flatten().next();
-            let mut due = Due::shown(floor.map_or(Owed::NOTHING, |floor| floor.owed()));
+            let mut due = Due::shown(until_some(|| engine.start_of(tag, Debt::NONE)).owed());
             if class == Class::Own {
                 due.arrears = engine.arrears().of_floors(handle.cached.epoch, state.now);
             }

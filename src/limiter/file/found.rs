@@ -11,11 +11,11 @@ use crate::key::KeyHasher;
 use crate::limiter::builder::Purpose;
 use crate::limiter::debts::{Debts, lag_of};
 use crate::platform::sync::Ordering;
-use crate::storage::Storage;
 use crate::storage::file::{
     self, Claim, Kind, Mapping, Opened, Preamble, Seat, Tenancy, Usage, boot_id, damage, failure,
-    mismatch, patiently, refusal,
+    mismatch, refusal,
 };
+use crate::storage::{Storage, patiently};
 use crate::{Builder, Clock, Error, Limiter, time};
 
 /// The file whose seats all tables of a policy's directory go by.
@@ -36,7 +36,7 @@ impl Found {
     /// Checks all that can be checked before anything is written. `None` if there is no such file.
     /// It must have been made for the purpose of `wanted`, if that is given.
     pub(crate) fn at(path: &Path, wanted: Option<&Builder>) -> Result<Option<Self>, Error> {
-        let found = patiently(("replacing", path), PATIENCE, || {
+        let found = patiently(format_args!("replacing {}", path.display()), PATIENCE, || {
             let Some(opened) = file::open(path, true)? else { return Ok(Some(None)) };
             let usage = Usage::of(&opened.file);
             Ok((usage != Usage::Claimed).then_some(Some((opened, usage == Usage::InUse))))

@@ -61,7 +61,8 @@ impl Builder {
         } else {
             found.stored.clone()
         };
-        if !stored.can_serve(self) && !may_replace {
+        let can_serve = stored.can_serve(self);
+        if !can_serve && !may_replace {
             return Err(mismatch(
                 path,
                 format_args!(
@@ -71,14 +72,14 @@ impl Builder {
                 ),
             ));
         }
-        let must_replace = !stored.can_serve(self)
+        let must_replace = !can_serve
             || !found.can_go_on()
             // While others count in the file, a new one would give each key a second budget.
             || would_bend && !found.is_in_use
             // It keeps time with another kind of clock.
             || may_replace && found.timeline().is_err();
         match must_replace {
-            true => or_join(self.replace(found, false), found, stored.can_serve(self)),
+            true => or_join(self.replace(found, false), found, can_serve),
             false => found.join(None),
         }
     }
@@ -87,10 +88,8 @@ impl Builder {
         if fs::symlink_metadata(path).is_ok() {
             return Ok(None);
         }
-        let (limiter, draft) = self.build_from_files(|builder| {
-            let draft = Draft::of(path)?;
-            Ok((builder.build_in_draft(&draft, None, None)?, draft))
-        })?;
+        let draft = Draft::of(path)?;
+        let limiter = self.build_from_files(|it| it.build_in_draft(&draft, None, None))?;
         // A name that outlives a power cut must not lead to a file without a header.
         match draft.file.sync_data().and_then(|()| draft.link(path)) {
             Ok(()) => Ok(Some(limiter)),

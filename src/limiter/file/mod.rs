@@ -115,12 +115,7 @@ impl Builder {
         };
         let limiter = match &self.paths.mapped {
             Some(path) => self.build_mapped(path)?,
-            None => {
-                self.build_from_files(|builder| {
-                    Ok((builder.build_on_heap(&builder.layout()?)?, ()))
-                })?
-                .0
-            }
+            None => self.build_from_files(|builder| builder.build_on_heap(&builder.layout()?))?,
         };
         match first_save.map_or(Ok(()), |(rewrite, path)| limiter.save_by(rewrite, path)) {
             // The mapped file may have been replaced, so it is too late to fail. The next save will
@@ -138,10 +133,10 @@ impl Builder {
     }
 
     /// A new table that `make` builds, with the debts of the files that it is to start from.
-    fn build_from_files<T>(
+    fn build_from_files(
         &self,
-        make: impl FnOnce(&Self) -> Result<(Limiter, T), Error>,
-    ) -> Result<(Limiter, T), Error> {
+        make: impl FnOnce(&Self) -> Result<Limiter, Error>,
+    ) -> Result<Limiter, Error> {
         let Paths { mapped, saved, inherited, .. } = &self.paths;
         let saved = saved.as_deref().map(file::saved::find).transpose()?.flatten();
         let saved = saved
@@ -157,10 +152,10 @@ impl Builder {
         let merge = if saved.is_some() && inherited.is_some() { Merge::Max } else { Merge::Fill };
         let all = saved.iter().chain(&inherited);
         let builder = all.fold(self.clone(), |it, (debts, _)| it.with_room_for(debts, merge));
-        let (limiter, made) = make(&builder)?;
+        let limiter = make(&builder)?;
         first.raise(&limiter, Merge::Fill);
         saved.iter().try_for_each(|(save, path)| limiter.take_in(save, path).map(drop))?;
-        Ok((limiter, made))
+        Ok(limiter)
     }
 
     /// Of a file of either kind, with its path. `None` if there is none.
@@ -235,12 +230,12 @@ impl Limiter {
 
     /// A handle on the same table that saves it, and does so once more when its last clone is dropped.
     fn saving_to(self, path: PathBuf) -> Self {
-        let Shared { storage, timeline, hasher, .. } = &*self.shared;
+        let Shared { storage, timeline, hasher, changing, .. } = &*self.shared;
         let shared = Shared {
             storage: storage.clone(),
             timeline: timeline.clone(),
             hasher: hasher.clone(),
-            changing: Default::default(),
+            changing: changing.clone(),
             listener: Default::default(),
             saving: Some(Box::new(Saving { path, limiter: self.clone() })),
             ..*self.shared

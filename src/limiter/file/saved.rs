@@ -23,7 +23,7 @@ const FADES: u64 = 1 << 63;
 pub(crate) struct Saving {
     pub(super) path: PathBuf,
     /// On the same table, but not one of the handles that are counted.
-    pub(in crate::limiter) limiter: Limiter,
+    pub(super) limiter: Limiter,
 }
 
 impl Drop for Saving {

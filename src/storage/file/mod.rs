@@ -13,7 +13,6 @@ use std::fs::{File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 pub(crate) use preamble::{Kind, Preamble, SettingsWords};
 #[cfg(any(target_os = "linux", target_os = "macos"))]
@@ -153,31 +152,6 @@ pub(crate) fn is_at(file: &File, path: &Path) -> bool {
 
 fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Repeats `attempt`, which another process is holding up, until it gives a result. `doing` is what
-/// that process does to `path`.
-pub(crate) fn patiently<T>(
-    (doing, path): (&str, &Path),
-    patience: Duration,
-    mut attempt: impl FnMut() -> Result<Option<T>, Error>,
-) -> Result<T, Error> {
-    let deadline = Instant::now() + patience;
-    loop {
-        if let Some(result) = attempt()? {
-            return Ok(result);
-        }
-        if Instant::now() > deadline {
-            let message = format!(
-                "another process has been {doing} {} for {patience:?}, and may be stopped; resume or \
-                 end it, and try again",
-                path.display()
-            );
-            return Err(Error::of(ErrorKind::Io, message)
-                .caused_by(io::Error::from(io::ErrorKind::TimedOut)));
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }
 
 pub(crate) fn refusal(path: &Path, problem: impl Display) -> Error {

@@ -10,10 +10,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{
-    absence, directory_of, failure, patiently, private, require_fit_to_replace, share_like,
-};
+use super::{absence, directory_of, failure, private, require_fit_to_replace, share_like};
 use crate::Error;
+use crate::storage::patiently;
 
 /// A save of a million keys takes a twentieth of a second, and many processes may be in line.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -31,7 +30,7 @@ impl Rewrite {
         let mut name = OsString::from(".");
         name.extend([target.file_name().unwrap_or_default(), ".tmp".as_ref()]);
         let name = target.with_file_name(name);
-        let draft = patiently(("writing", target), PATIENCE, || {
+        let draft = patiently(format_args!("writing {}", target.display()), PATIENCE, || {
             lock(&name).map_err(|error| match error.kind() {
                 io::ErrorKind::NotFound => absence(directory_of(target)),
                 _ => failure("write", &name, error),

@@ -18,9 +18,8 @@ use super::{Roll, names_in, stem_of};
 use crate::limiter::file::{ANCHOR, Found};
 use crate::policy::state::record::Record;
 use crate::policy::state::tables::Choice;
-use crate::storage::file::{
-    self, Claim, Draft, Rewrite, Seat, failure, flush_all, patiently, refusal,
-};
+use crate::storage::file::{self, Claim, Draft, Rewrite, Seat, failure, flush_all, refusal};
+use crate::storage::patiently;
 use crate::{Builder, Error, Limiter};
 
 const RECORD: &str = "policy.layout";
@@ -68,7 +67,9 @@ impl Tables {
         let ((builder, id), file) = (&self.anchor, self.path.join(ANCHOR));
         let anchor = Found::at(&file, Some(builder))?.filter(|found| found.id() == *id);
         let anchor = anchor.ok_or_else(|| removed(&file))?;
-        let _turn = patiently(("changing", &self.path), PATIENCE, || anchor.take_turn())?;
+        let _turn = patiently(format_args!("changing {}", self.path.display()), PATIENCE, || {
+            anchor.take_turn()
+        })?;
 
         let mut files: HashMap<String, Vec<PathBuf>> = HashMap::new();
         for name in names_in(&self.path)? {

@@ -9,8 +9,9 @@ use super::system;
 use crate::Error;
 use crate::storage::file::whole::flock;
 use crate::storage::file::{
-    directory_of, failure, patiently, private, random, require_fit_to_replace, share_like,
+    directory_of, failure, private, random, require_fit_to_replace, share_like,
 };
+use crate::storage::patiently;
 
 pub(crate) struct Draft {
     pub(crate) file: File,
@@ -86,7 +87,7 @@ impl Drop for Draft {
 /// together need room for only one. That is all the lock is for, so it is soon given up on.
 pub(crate) fn alone_beside<T>(path: &Path, create: impl FnOnce() -> T) -> T {
     let Ok(directory) = File::open(directory_of(path)) else { return create() };
-    let _ = patiently(("making", path), Duration::from_secs(1), || {
+    let _ = patiently(format_args!("making {}", path.display()), Duration::from_secs(1), || {
         let locked = flock(&directory, libc::LOCK_EX | libc::LOCK_NB);
         Ok((!locked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)).then_some(()))
     });
