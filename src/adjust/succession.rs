@@ -22,7 +22,7 @@ use crate::{Decision, Limiter};
 pub(crate) struct Generation {
     pub(crate) limiter: Arc<Limiter>,
     link: Arc<Link>,
-    /// The handle that `link` refers to.
+    /// Keeps the weak handle in `link` alive after `catch_up` has replaced `limiter`.
     _first: Arc<Limiter>,
 }
 

@@ -58,8 +58,8 @@ fn number_from(float: u64) -> u128 {
     f32::from_bits(float as u32 & (u32::MAX >> 1)) as u128
 }
 
-/// `length` is as it is stored. The end is a multiple of the length's last digit, so that it can be stored
-/// from any later base as it is. Otherwise each change or save would put it off a little.
+/// When arrears end, given their stored `length`. The time is rounded to the precision of that length, so
+/// storing it again from a later base gives the same end. Otherwise each change would put it off a little.
 fn end_of(base: Ticks, length: u64) -> Ticks {
     let length = number_from(length << DROPPED_BITS);
     let digits = u128::BITS - length.leading_zeros();
@@ -145,7 +145,7 @@ impl<'a, H: Host> Engine<'a, H> {
         self.set_arrears_if(|| true, slot, arrears, epoch, now)
     }
 
-    /// `is_due` is asked after each load of the note, and the note is replaced only if it is still that.
+    /// Replaces them only if `is_due` holds, and the note has not changed since `is_due` was asked.
     fn set_arrears_if(
         self,
         is_due: impl Fn() -> bool,

@@ -221,7 +221,7 @@ fn into_bucket(rate: &Rate, State { word, now, .. }: State<'_>, owed: Owed, most
     }
     let beyond =
         |time| owed.parts.saturating_sub(rate.parts_owed(time, now) - rate.parts_owed(word, now));
-    // The end of arrears is stored rounded up, and that much later is no later.
+    // The margin allows for the end of arrears having been rounded up when it was stored.
     if owed.until <= with_burst + (with_burst.saturating_sub(now) >> 19) {
         return Carried { word: with_burst, arrears: owed.with_parts(beyond(with_burst)) };
     }

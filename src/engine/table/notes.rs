@@ -1,7 +1,7 @@
 //! What a slot remembers for the sake of refunds. `request/refund.rs` has the protocol.
 //!
-//! Accesses are Relaxed, but for one: a write comes before its thread's CAS of the slot's cell and a read
-//! after its load of that cell, so the cell orders them.
+//! Accesses are Relaxed unless a comment says otherwise. A write comes before its thread's CAS of the
+//! slot's cell and a read after its load of that cell, so the cell orders them.
 
 use crate::platform::sync::AtomicU64;
 use crate::platform::sync::Ordering::{Relaxed, Release};

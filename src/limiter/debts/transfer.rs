@@ -49,15 +49,16 @@ impl Limiter {
 }
 
 impl Debts {
-    /// Makes every key of `limiter` owe what it does here. Returns whether there was room for all,
-    /// as there is in a new table that was built [with room for them](crate::Builder::with_room_for).
+    /// Makes every key of `limiter` owe what it does here. Returns whether the table has taken all of it,
+    /// as a new one does that was built [with room for it](crate::Builder::with_room_for).
     pub(crate) fn raise(&self, limiter: &Limiter, merge: Merge) -> bool {
         self.transfer(limiter, merge, None)
     }
 
     fn transfer(&self, limiter: &Limiter, merge: Merge, live: Option<&Limiter>) -> bool {
-        // A change of quota could pass a key between its word and its arrears. If a stopped process
-        // keeps the turn, the debts are still raised, but the caller is told to keep its copy.
+        // Without the turn, a change of quota could convert a key's word before its arrears are noted.
+        // If a stopped process keeps the turn, the debts are still raised, but the caller is told to
+        // keep its copy.
         let turn = limiter.turn();
         Transfer::new(self, limiter, merge, live).run(turn.is_ok())
     }
@@ -77,7 +78,7 @@ struct Transfer<'a> {
     has_lost_arrears: std::cell::Cell<bool>,
     /// A time in the table, less the same moment in the source.
     shift: i128,
-    /// In the table's time. The list is no later.
+    /// When the transfer began, in the table's time. Every listed charge was made by then.
     start: Ticks,
 }
 

@@ -223,7 +223,7 @@ impl Found {
         Ok(debts)
     }
 
-    /// By the clock of `settings`. In doubt, it is not.
+    /// Whether all its debts are paid, by the clock of `settings`. False if they cannot be read.
     #[cfg(feature = "policy")]
     pub(crate) fn has_no_debts(mut self, settings: &Builder) -> bool {
         self.stored.clock = settings.clock.clone();

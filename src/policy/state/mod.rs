@@ -29,7 +29,8 @@ pub(crate) trait Store: Send + Sync + 'static {
     /// What it keeps for bans, beside the policy's own table of them.
     type Bans: Send + Sync;
 
-    /// Called for each limit, with its index, at build and at each reload. An error leaves the old policy in force.
+    /// Called for each limit, with its index, at build and at each reload. An error leaves the old
+    /// policy in force.
     ///
     /// `previous` is the limit that this one continues. It must stay untouched, since checks still
     /// use it: what has to change in it goes into `handover`.

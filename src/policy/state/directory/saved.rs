@@ -1,7 +1,7 @@
 //! A policy's saved debts: one file, with the layout that it was saved under.
 //!
-//! The file is a [`Record`] whose places are lengths, a zero byte, the record's CRC-32, and then a saved
-//! table of that length for each limit. A limit without debts has none.
+//! The file starts with a [`Record`], which gives each limit a length in bytes instead of a place. Then
+//! come a zero byte, the record's CRC-32, and each limit's saved table. A limit without debts has none.
 
 use std::collections::HashMap;
 use std::fs;
