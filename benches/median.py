@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs a benchmark five times, and prints its output with each figure's median in its place.
 
-    benches/median.py cargo bench --bench compare -- ratios
+    benches/median.py cargo bench --features tokio --bench waiting
 
 A figure in bold also gets its lowest and highest value. RUNS in the environment sets another count.
 """

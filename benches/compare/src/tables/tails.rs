@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use hdrhistogram::Histogram;
 use ratecell::Quota;
 
-use crate::common::contenders::{Library, Size, ratecell};
-use crate::common::keys::{BenchKey, Popularity, Traffic};
-use crate::common::load::Regime;
-use crate::common::threads::{cores, on_pinned_threads};
-use crate::report::{grouped, print_head, print_machine, print_row};
+use crate::contenders::current::ours;
+use crate::contenders::{Boxed, OURS, Size, everybody};
+use crate::harness::keys::{BenchKey, Popularity, Traffic};
+use crate::harness::load::Regime;
+use crate::harness::threads::{cpus, on_pinned_threads};
+use crate::markdown::{grouped, print_head, print_row};
 use crate::{Options, Result};
 
 const KEYS: usize = 1_000_000;
@@ -21,6 +22,17 @@ const QUANTILES: [f64; 4] = [0.5, 0.99, 0.999, 0.9999];
 const STALL: Duration = Duration::from_micros(100);
 
 type Times = Histogram<u64>;
+
+/// A contender by its name, since the scenarios differ in their type of key.
+#[derive(Clone, Copy)]
+struct Library(&'static str);
+
+impl Library {
+    fn build<K: BenchKey>(self, quota: Quota, size: Size) -> Boxed<K> {
+        let entrant = everybody().into_iter().find(|entrant| entrant.name == self.0);
+        (entrant.expect("a contender's name").build)(quota, size)
+    }
+}
 
 /// Returns `None` for a library that the scenario does not apply to.
 type Scenario = fn(Library) -> Option<Times>;
@@ -38,15 +50,15 @@ const SCENARIOS: [(&str, Scenario); 6] = [
 
 pub fn print(options: &Options) -> Result {
     let scenarios = options.select(SCENARIOS, |scenario| scenario.0.into())?;
-    print_machine("Nanoseconds for single checks, the timer's own time included");
+    println!("Nanoseconds for single checks, the timer's own time included.\n");
     print_head(["Scenario", "p50", "p99", "p99.9", "p99.99", "Maximum", "Over 100 µs"]);
     let nothing = time_on_one_thread(&vec![true; 4 * KEYS], black_box);
     print_times("The timer alone", &nothing);
     for (name, scenario) in scenarios {
         print_row(&format!("**{name}**"), vec![String::new(); 6]);
-        for library in Library::ALL {
-            if let Some(times) = scenario(library) {
-                print_times(library.name(), &times);
+        for entrant in everybody::<u64>() {
+            if let Some(times) = scenario(Library(entrant.name)) {
+                print_times(entrant.name, &times);
             }
         }
     }
@@ -82,7 +94,7 @@ fn time_on_one_thread<K: Copy + Sync>(
     requests: &[K],
     is_right: impl Fn(K) -> bool + Sync,
 ) -> Times {
-    on_pinned_threads(1, |_, _| time_each(requests, &is_right)).remove(0)
+    on_pinned_threads(1, |_| time_each(requests, &is_right)).remove(0)
 }
 
 /// Allows every request of these scenarios, and keeps each key in debt from its first.
@@ -110,7 +122,7 @@ fn during_clean_up(library: Library) -> Option<Times> {
     Regime::InDebt.prepare(&*limiter, &traffic.keys);
     // Relaxed: the flag publishes nothing.
     let done = AtomicBool::new(false);
-    let mut times = on_pinned_threads(2, |index, _| {
+    let mut times = on_pinned_threads(2, |index| {
         if index == 0 {
             let _stop_cleaning = SetOnDrop(&done);
             return Some(time_each(&traffic.requests, |key| limiter.check(key)));
@@ -139,8 +151,8 @@ fn oversubscribed(library: Library) -> Option<Times> {
     const CHECKS_PER_THREAD: usize = 500_000;
     let traffic = Traffic::<u64>::new(KEYS, Popularity::Uniform);
     let limiter = library.build(Quota::per_minute(1).burst(100_000), Size::Holds(KEYS));
-    let per_thread = on_pinned_threads(4 * cores(), |_, rng| {
-        let start = rng.usize(..=traffic.requests.len() - CHECKS_PER_THREAD);
+    let per_thread = on_pinned_threads(4 * cpus(), |_| {
+        let start = fastrand::usize(..=traffic.requests.len() - CHECKS_PER_THREAD);
         let requests = &traffic.requests[start..start + CHECKS_PER_THREAD];
         time_each(requests, |key| limiter.check(key))
     });
@@ -152,9 +164,9 @@ fn table_full(library: Library) -> Option<Times> {
     const CAPACITY: usize = 65_536;
     // So many that no slot stays free.
     const FILL: u64 = 20 * CAPACITY as u64;
-    (library == Library::Ratecell).then(|| {
+    (library.0 == OURS).then(|| {
         // The burst has room for the floors of the whole run.
-        let limiter = ratecell(Quota::per_day(1_000), Size::Bounded(CAPACITY));
+        let limiter = ours::limiter(Quota::per_day(1_000), Size::Bounded(CAPACITY));
         for index in 0..FILL {
             let _ = limiter.check(u64::nth(index));
         }

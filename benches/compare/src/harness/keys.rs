@@ -4,10 +4,15 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+#[cfg(feature = "earlier")]
+use earlier::Key as EarlierKey;
+#[cfg(not(feature = "earlier"))]
+use ratecell::Key as EarlierKey;
+
 /// A cheap handle to a key that every contender accepts.
 pub trait BenchKey: Copy + Send + Sync + Borrow<Self::Owned> + 'static {
     /// What a map stores for this key.
-    type Owned: ratecell::Key + Hash + Eq + Clone + Send + Sync;
+    type Owned: ratecell::Key + EarlierKey + Hash + Eq + Clone + Send + Sync;
 
     /// Distinct indices below 2^32 give distinct keys.
     fn nth(index: u64) -> Self;

@@ -5,11 +5,13 @@ use std::time::Duration;
 use rate_net::Algorithm as Theirs;
 use ratecell::{Algorithm, Builder, Limiter, Quota};
 
-use crate::common::contenders::{Contender, Size, assert_enforces, rate_net, ratecell};
-use crate::common::keys::{Popularity, Traffic};
-use crate::common::load::{Load, Regime};
-use crate::report::{bold, nanos, print_head, print_machine, print_row, ratio};
-use crate::rounds::Schedule;
+use crate::contenders::current::ours::plain;
+use crate::contenders::peers::rate_net;
+use crate::contenders::{Boxed, Size, assert_enforces};
+use crate::harness::keys::{Popularity, Traffic};
+use crate::harness::load::{Load, Regime};
+use crate::harness::rounds::Schedule;
+use crate::markdown::{bold, nanos, print_head, print_row, ratio};
 use crate::{Options, Result};
 
 const KEYS: usize = 1_000;
@@ -48,11 +50,11 @@ impl Row {
         (self.settings)(builder, quota)
     }
 
-    fn build_ours(&self, quota: Quota) -> Box<dyn Contender<u64>> {
+    fn build_ours(&self, quota: Quota) -> Boxed {
         Box::new(self.builder(quota, KEYS).build().expect(self.name))
     }
 
-    fn build_theirs(&self, quota: Quota) -> Box<dyn Contender<u64>> {
+    fn build_theirs(&self, quota: Quota) -> Boxed {
         Box::new(rate_net(self.theirs, quota, Size::Holds(KEYS)))
     }
 }
@@ -84,21 +86,20 @@ pub fn print(options: &Options) -> Result {
     let rows = options.select(rows(), |row| row.name.into())?;
     let schedule = Schedule::new(options);
     let traffic = Traffic::new(KEYS, Popularity::Uniform);
-    print_machine(format!("Nanoseconds a check, 1,000 keys, allowed, one thread, {schedule}"));
+    println!("Nanoseconds a check, 1,000 keys, allowed, one thread, {schedule}.\n");
     print_head(["Algorithm", "Bytes a key", "ratecell", "Times GCRA", "rate-net", "Ratio"]);
     for row in rows {
         assert_enforces(row.name, |quota| row.build_ours(quota));
         assert_enforces("rate-net", |quota| row.build_theirs(quota));
-        let gcra: Box<dyn Contender<u64>> = Box::new(ratecell(roomy_quota(), Size::Holds(KEYS)));
         let loads = [
             (row.name, row.build_ours(row.quota())),
-            ("GCRA", gcra),
+            ("GCRA", plain(roomy_quota(), Size::Holds(KEYS))),
             ("rate-net", row.build_theirs(row.quota())),
         ]
         // These limiters bring their own quotas: the regime only has each key seen once.
         .map(|(name, limiter)| Load::known_keys(name, limiter, &traffic, Regime::Idle));
-        let times = schedule.race(&loads, 1);
-        let (ours, gcra, theirs) = (&times[0], &times[1], &times[2]);
+        let race = schedule.race(&loads, 1);
+        let [ours, gcra, theirs] = [0, 1, 2].map(|index| &race.0[index].nanos);
         let bytes = row.builder(row.quota(), KEYS_FOR_BYTES).memory_bytes()?;
         let cells = [
             format!("{:.0}", bytes as f64 / KEYS_FOR_BYTES as f64),

@@ -7,9 +7,10 @@ use std::{env, fs, thread};
 
 use ratecell::Quota;
 
-use crate::common::contenders::{Library, Size};
-use crate::common::keys::BenchKey;
-use crate::report::{print_library_head, print_machine, print_row};
+use crate::contenders::{Size, everybody};
+use crate::harness::keys::BenchKey;
+use crate::harness::threads::in_parallel;
+use crate::markdown::{print_head, print_row};
 use crate::{Options, Result};
 
 const FLOOD_KEYS: u64 = 10_000_000;
@@ -32,16 +33,20 @@ const ROWS: [(&str, Case); 4] = [
 
 pub fn print(options: &Options) -> Result {
     let rows = options.select(0..ROWS.len(), |&row| ROWS[row].0.into())?;
-    print_machine("Growth of the process's resident anonymous memory, `u64` keys");
-    print_library_head(&["Memory"], &[]);
+    println!("Growth of the process's resident anonymous memory, `u64` keys.\n");
+    let names = Vec::from_iter(everybody::<u64>().iter().map(|entrant| entrant.name));
+    print_head([&["Memory"], &names[..]].concat());
+    let program = env::current_exe()?;
     for row in rows {
-        let cells = Library::ALL.iter().map(|library| {
-            let output = Command::new(env::current_exe()?)
-                .args(["memory-cell", library.name(), &row.to_string()])
-                .stderr(Stdio::inherit())
-                .output()?;
+        // Nothing is timed, so the processes may run at once.
+        let outputs = in_parallel(&Vec::from_iter(0..names.len()), |column| {
+            let arguments = ["--memory-cell", &row.to_string(), &column.to_string()];
+            Command::new(&program).args(arguments).stderr(Stdio::inherit()).output()
+        });
+        let cells = outputs.into_iter().zip(&names).map(|(output, name)| {
+            let output = output?;
             if !output.status.success() {
-                return Err(format!("measuring {}: {}", library.name(), output.status).into());
+                return Err(format!("measuring {name}: {}", output.status).into());
             }
             Ok(String::from_utf8(output.stdout)?)
         });
@@ -50,7 +55,8 @@ pub fn print(options: &Options) -> Result {
     Ok(())
 }
 
-pub fn print_cell(library: Library, row: usize) -> Result {
+pub fn print_cell(row: usize, column: usize) -> Result {
+    let entrant = *everybody::<u64>().get(column).ok_or("no such column")?;
     let (_, case) = *ROWS.get(row).ok_or("no such row")?;
     let (quota, size, keys, unit) = match case {
         Case::InDebt { keys } => (Quota::per_day(1), Size::Holds(keys), keys as u64, keys as f64),
@@ -60,7 +66,7 @@ pub fn print_cell(library: Library, row: usize) -> Result {
         }
     };
     let before = resident_bytes()?;
-    let limiter = library.build::<u64>(quota, size);
+    let limiter = (entrant.build)(quota, size);
     let allowed = (0..keys).all(|index| limiter.check(u64::nth(index)));
     assert!(allowed, "a key's first request should be allowed");
     match case {

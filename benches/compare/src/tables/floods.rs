@@ -6,7 +6,7 @@ use std::time::Duration;
 use ratecell::Algorithm::{self, FixedWindow, Gcra, SlidingWindowLog};
 use ratecell::{Limiter, ManualClock, Quota, WhenFull};
 
-use crate::report::{print_head, print_row};
+use crate::markdown::{print_head, print_row};
 use crate::{Options, Result};
 
 const CAPACITY: usize = 40_000;

@@ -5,31 +5,53 @@ use std::time::{Duration, Instant};
 
 use ratecell::{CachedClock, Clock, Limiter};
 
-use crate::common::contenders::{Contender, Size, assert_enforces, ratecell};
-use crate::common::keys::{Popularity, Traffic};
-use crate::common::load::{Load, Regime};
-use crate::report::{grouped, nanos, print_head, print_machine, print_row};
-use crate::rounds::Schedule;
-use crate::variants::GivenTime;
+use crate::contenders::current::ours::{limiter, plain};
+use crate::contenders::{Boxed, Contender, Size, assert_enforces};
+use crate::harness::keys::{Popularity, Traffic};
+use crate::harness::load::{Load, Regime};
+use crate::harness::rounds::Schedule;
+use crate::markdown::{grouped, nanos, print_head, print_row};
 use crate::{Options, Result};
 
-type Build = fn(ratecell::Quota, usize) -> Box<dyn Contender<u64>>;
+type Build = fn(ratecell::Quota, usize) -> Boxed;
 
 const CLOCKS: [(&str, Build); 4] = [
-    ("Default clock", |quota, keys| Box::new(ratecell(quota, Size::Holds(keys)))),
+    ("Default clock", |quota, keys| plain(quota, Size::Holds(keys))),
     ("`CachedClock`, 1 ms", |quota, keys| {
         let clock = CachedClock::start(Duration::from_millis(1)).expect("a clock thread");
         on_clock(clock.into(), quota, keys)
     }),
-    ("`check_at`", |quota, keys| Box::new(GivenTime(ratecell(quota, Size::Holds(keys))))),
+    ("`check_at`", |quota, keys| Box::new(GivenTime(limiter(quota, Size::Holds(keys))))),
     ("`Clock::os()`", |quota, keys| on_clock(Clock::os(), quota, keys)),
 ];
 
 const BARE_READ: &str = "`Instant::now()` alone";
 
-fn on_clock(clock: Clock, quota: ratecell::Quota, keys: usize) -> Box<dyn Contender<u64>> {
+fn on_clock(clock: Clock, quota: ratecell::Quota, keys: usize) -> Boxed {
     let limiter = Limiter::builder(quota, keys).clock(clock).build();
     Box::new(limiter.expect("a valid quota and capacity"))
+}
+
+/// `check_at`, with one reading of the clock for 64 checks.
+struct GivenTime(Limiter);
+
+impl Contender<u64> for GivenTime {
+    fn check(&self, key: u64) -> bool {
+        self.check_each(&[key]) == 1
+    }
+
+    fn charge(&self, key: u64, cost: u32) -> bool {
+        self.0.charge(key, cost)
+    }
+
+    fn check_each(&self, keys: &[u64]) -> usize {
+        let allowed_in = |batch: &[u64]| {
+            let now = self.0.now();
+            let is_allowed = |key: &&u64| self.0.check_at(**key, 1, now).is_allowed();
+            batch.iter().filter(is_allowed).count()
+        };
+        keys.chunks(64).map(allowed_in).sum()
+    }
 }
 
 /// Reads the OS's clock and checks nothing.
@@ -58,7 +80,7 @@ pub fn print(options: &Options) -> Result {
     for (clock, build) in CLOCKS {
         assert_enforces(clock, |quota| build(quota, 2));
     }
-    print_machine(format!("Nanoseconds a check on one thread, {schedule}"));
+    println!("Nanoseconds a check on one thread, {schedule}.\n");
     print_head(["Workload"].into_iter().chain(CLOCKS.map(|clock| clock.0)).chain([BARE_READ]));
     for row @ (keys, regime) in rows {
         let traffic = Traffic::new(keys, Popularity::Uniform);
@@ -66,8 +88,8 @@ pub fn print(options: &Options) -> Result {
             Load::known_keys(clock, build(regime.quota(), keys), &traffic, regime)
         }));
         loads.push(Load::known_keys(BARE_READ, Box::new(BareRead), &traffic, Regime::InDebt));
-        let times = schedule.for_keys(keys).race(&loads, 1);
-        print_row(&name(&row), times.iter().map(nanos));
+        let race = schedule.for_keys(keys).race(&loads, 1);
+        print_row(&name(&row), race.0.iter().map(|timings| nanos(&timings.nanos)));
     }
     Ok(())
 }
