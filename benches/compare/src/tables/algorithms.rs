@@ -87,7 +87,7 @@ pub fn print(options: &Options) -> Result {
     let schedule = Schedule::new(options);
     let traffic = Traffic::new(KEYS, Popularity::Uniform);
     println!("Nanoseconds a check, 1,000 keys, allowed, one thread, {schedule}.\n");
-    print_head(["Algorithm", "Bytes a key", "ratecell", "Times GCRA", "rate-net", "Ratio"]);
+    print_head(["Algorithm", "Bytes a key", "Nanoseconds", "Times GCRA", "rate-net, ns", "Ratio"]);
     for row in rows {
         assert_enforces(row.name, |quota| row.build_ours(quota));
         assert_enforces("rate-net", |quota| row.build_theirs(quota));

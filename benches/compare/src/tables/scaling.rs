@@ -12,8 +12,8 @@ use crate::{Options, Result};
 pub const FIRST_COLUMNS: [&str; 2] = ["Workload", "Threads"];
 
 const KEYS: usize = 100_000;
-/// Each new key is in debt for a millisecond, so this holds 16,000,000 of them a second.
-const NEW_KEYS_CAPACITY_PER_THREAD: usize = 16_384;
+/// Each new key is in debt for a millisecond, so this holds 32,000,000 of them a second.
+const NEW_KEYS_CAPACITY_PER_THREAD: usize = 32_768;
 /// As in the table `ratios`.
 const LEAST_NEW_KEYS_CAPACITY: usize = 65_536;
 
