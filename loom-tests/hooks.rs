@@ -31,6 +31,6 @@ pub mod hooks {
     }
 
     pub fn tag(seed: u64, key: &str) -> u64 {
-        crate::key::KeyHasher::new(Some(seed)).hash(&key)
+        crate::key::KeyHasher::seeded(seed).hash(&key)
     }
 }

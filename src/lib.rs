@@ -14,6 +14,16 @@
 //! | apply several limits at once | [`Limits`] |
 //! | limit without keys | [`GlobalLimiter`], and [`Blocks`] on many cores |
 
+#![cfg_attr(not(feature = "std"), no_std)]
+// Shared modules have parts that only waiting and the system's clocks call, and their docs name
+// those. The build with `std` finds what is really dead or broken.
+#![cfg_attr(
+    not(feature = "std"),
+    allow(dead_code, unused_imports, rustdoc::broken_intra_doc_links)
+)]
+
+extern crate alloc;
+
 mod adjust;
 mod clock;
 mod decision;
@@ -33,15 +43,21 @@ mod request;
 mod setup;
 mod storage;
 mod time;
+#[cfg(feature = "std")]
 mod wait;
 
 pub use adjust::Control;
-pub use clock::{CachedClock, Clock, ClockSource, ManualClock, Moment};
+#[cfg(feature = "std")]
+pub use clock::CachedClock;
+pub use clock::{Clock, ClockSource, ManualClock, Moment};
 pub use decision::{Decision, Denied, Outcome};
 pub use key::Key;
 pub use limiter::{Builder, GlobalLimiter, Limiter, Lockout, Prepared, WhenFull};
-pub use request::{Blocks, IntoLimits, JointReceipt, Ledger, Limits, Receipt, Settlement};
+#[cfg(feature = "std")]
+pub use request::Blocks;
+pub use request::{IntoLimits, JointReceipt, Ledger, Limits, Receipt, Settlement};
 pub use setup::{Algorithm, Error, ErrorKind, Quota, Settings};
+#[cfg(feature = "std")]
 pub use wait::*;
 
 #[cfg(all(doctest, feature = "file"))]

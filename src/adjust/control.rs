@@ -1,5 +1,7 @@
 //! What an operator does to a running limiter: reset a key, or change the quota.
 
+use alloc::vec::Vec;
+
 use crate::engine::Host;
 use crate::engine::algorithm::Rule;
 use crate::{Error, GlobalLimiter, Key, Limiter, Quota};
@@ -131,6 +133,7 @@ impl Control {
     /// rings must keep its period, and a log cannot grow past the count that it was built with.
     /// A calendar and a permit's lease cannot change.
     /// In a mapped file, also if a stopped process keeps another change open for five seconds.
+    /// Without the feature `std`, which cannot wait, also if another change is under way.
     pub fn set_quota(&self, quota: Quota) -> Result<(), Error> {
         let (Self(limiter), rule) = (self, self.rule_for(quota)?);
         limiter.turn().map(|_turn| limiter.change_quota(quota, &rule))

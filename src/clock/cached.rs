@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, thread};
 
-use super::{Clock, Dial, Timeline, clamp};
+use super::{Choice, Clock, Dial, Timeline, clamp};
 use crate::Error;
 
 const FINEST: Duration = Duration::from_micros(50);
@@ -32,7 +32,7 @@ const COARSEST: Duration = Duration::from_secs(1);
 /// ```
 #[derive(Clone)]
 pub struct CachedClock {
-    pub(super) dial: Arc<Dial>,
+    dial: Arc<Dial>,
     /// What the thread copies to the dial.
     source: Option<Arc<Timeline>>,
 }
@@ -72,6 +72,10 @@ impl CachedClock {
         Self { dial: clock.dial.clone(), source: None }
     }
 
+    pub(super) fn dial(&self) -> &Arc<Dial> {
+        &self.dial
+    }
+
     /// Nanoseconds since the Unix epoch.
     pub(super) fn read(&self) -> u64 {
         match (self.dial.read(), &self.source) {
@@ -84,5 +88,19 @@ impl CachedClock {
 impl fmt::Debug for CachedClock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("CachedClock").field(&self.dial).finish()
+    }
+}
+
+impl From<CachedClock> for Clock {
+    fn from(clock: CachedClock) -> Self {
+        Self(Choice::Cached(clock))
+    }
+}
+
+/// The thread that moved the dial is not in the child.
+#[cfg(unix)]
+impl crate::platform::fork::LeaveParent for Dial {
+    fn leave_parent(&self) {
+        self.abandon();
     }
 }

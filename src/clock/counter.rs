@@ -5,10 +5,9 @@
 pub(super) use arch::{is_trusted, ordered_read, read, stated_hertz};
 
 /// Whether this build can read a counter that another process on the machine reads.
-pub(super) const IS_READABLE: bool =
-    cfg!(all(any(target_arch = "x86_64", target_arch = "aarch64"), not(miri)));
+pub(super) const IS_READABLE: bool = true;
 
-#[cfg(all(target_arch = "x86_64", not(miri)))]
+#[cfg(target_arch = "x86_64")]
 mod arch {
     use std::arch::x86_64::{__cpuid, _mm_lfence, _rdtsc};
 
@@ -82,7 +81,7 @@ mod arch {
     }
 }
 
-#[cfg(all(target_arch = "aarch64", not(miri)))]
+#[cfg(target_arch = "aarch64")]
 mod arch {
     use std::arch::asm;
 
@@ -113,22 +112,5 @@ mod arch {
     /// The architecture gives all cores one steady counter, and these systems let programs read it.
     pub fn is_trusted() -> bool {
         cfg!(any(target_os = "linux", target_os = "macos"))
-    }
-}
-
-#[cfg(any(miri, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
-mod arch {
-    pub use read as ordered_read;
-
-    pub fn read() -> u64 {
-        0
-    }
-
-    pub fn stated_hertz() -> Option<u64> {
-        None
-    }
-
-    pub fn is_trusted() -> bool {
-        false
     }
 }

@@ -1,8 +1,9 @@
 //! A clock that is a function of the caller's.
 
-use std::fmt;
-use std::panic::AssertUnwindSafe;
-use std::time::Duration;
+use alloc::boxed::Box;
+use core::fmt;
+use core::panic::AssertUnwindSafe;
+use core::time::Duration;
 
 use super::{ClockSource, clamp};
 use crate::platform::sync::serial_number;

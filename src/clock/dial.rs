@@ -1,7 +1,7 @@
 //! A time in memory.
 
-use std::sync::Arc;
-use std::time::Duration;
+use alloc::sync::Arc;
+use core::time::Duration;
 
 use super::clamp;
 use crate::platform::sync::{AtomicU64, Ordering, serial_number};
@@ -33,6 +33,13 @@ impl Dial {
         self.nanos.load(Ordering::Relaxed)
     }
 
+    /// For the child of a `fork`.
+    #[cfg(unix)]
+    pub(super) fn abandon(&self) {
+        // Relaxed: the child has one thread.
+        self.nanos.store(Self::ABANDONED, Ordering::Relaxed);
+    }
+
     pub(super) fn set(&self, time: Duration) {
         // Relaxed: the time publishes nothing else. A swap keeps it in order with `advance`.
         self.nanos.swap(clamp(time), Ordering::Relaxed);
@@ -47,14 +54,5 @@ impl Dial {
         let later = |nanos| Some(clamp(Duration::from_nanos(nanos).saturating_add(by)));
         // Relaxed: as in `set`.
         let _ = self.nanos.fetch_update(Ordering::Relaxed, Ordering::Relaxed, later);
-    }
-}
-
-/// The thread that moved the dial is not in the child.
-#[cfg(unix)]
-impl crate::platform::fork::LeaveParent for Dial {
-    fn leave_parent(&self) {
-        // Relaxed: the child of a fork has one thread.
-        self.nanos.store(Self::ABANDONED, Ordering::Relaxed);
     }
 }

@@ -1,10 +1,11 @@
 //! A clock that moves only when told to.
 
-use std::sync::Arc;
-use std::time::Duration;
+use alloc::sync::Arc;
+use core::time::Duration;
 
 use super::Dial;
 
+#[cfg_attr(not(feature = "std"), path = "manual/no_alarms.rs")]
 pub(super) mod alarms;
 
 /// 2026-01-01T00:00:00Z.

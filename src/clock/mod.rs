@@ -1,10 +1,16 @@
 //! Where time comes from.
 
+#[cfg_attr(not(feature = "std"), path = "no_cached.rs")]
 mod cached;
+#[cfg_attr(
+    any(not(feature = "std"), miri, not(any(target_arch = "x86_64", target_arch = "aarch64"))),
+    path = "no_counter.rs"
+)]
 mod counter;
 mod custom;
 mod dial;
 mod manual;
+#[cfg_attr(not(feature = "std"), path = "no_os.rs")]
 mod os;
 mod shared;
 #[cfg(feature = "tokio")]
@@ -15,8 +21,8 @@ mod system;
 mod tests;
 mod timeline;
 
-use std::sync::Arc;
-use std::time::Duration;
+use alloc::sync::Arc;
+use core::time::Duration;
 
 pub use cached::CachedClock;
 pub use manual::ManualClock;
@@ -143,12 +149,6 @@ impl Clock {
 impl From<ManualClock> for Clock {
     fn from(clock: ManualClock) -> Self {
         Self(Choice::Manual(clock))
-    }
-}
-
-impl From<CachedClock> for Clock {
-    fn from(clock: CachedClock) -> Self {
-        Self(Choice::Cached(clock))
     }
 }
 

@@ -2,22 +2,18 @@
 
 #![allow(unsafe_code)]
 
+pub(super) use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
+use super::system::OsClock;
 pub(super) use platform::Os;
 
 /// In a browser the standard library panics when it is asked for the time.
 pub(super) const HAS_CLOCKS: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));
 
-#[derive(Clone, Copy)]
-pub(super) enum OsClock {
-    /// The cheapest to read. A time daemon may slew it, and it may stop while the machine sleeps.
-    Monotonic,
-    /// Never slewed, where the OS has such a clock.
-    Raw,
-    /// `Monotonic` and the time asleep, unless `Raw` counts that.
-    Boot,
-}
+/// The error for a limiter that is given no clock, unless [`HAS_CLOCKS`].
+pub(super) const NO_CLOCK: &str = "this target has no system clock; bring one with \
+    `.clock(Clock::from_fn(..))`, from `Date.now()` for instance";
 
 /// The time since the Unix epoch.
 pub(super) fn wall() -> Duration {

@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::Deref;
-use std::panic::RefUnwindSafe;
-use std::ptr::NonNull;
-use std::sync::Arc;
+use alloc::format;
+use alloc::sync::Arc;
+use core::ops::Deref;
+use core::panic::RefUnwindSafe;
+use core::ptr::NonNull;
 
 use super::os::{self, Os};
 use super::spans::Spans;
@@ -37,7 +38,9 @@ impl SharedTime {
     /// Starts a limiter's life. Nobody else may be using `self`.
     pub(crate) fn begin(&self, clock: &Clock) -> Result<(), Error> {
         let kind = match clock.0 {
-            Choice::System | Choice::Os if !os::HAS_CLOCKS => return Err(no_clock()),
+            Choice::System | Choice::Os if !os::HAS_CLOCKS => {
+                return Err(Error::of(ErrorKind::Unsupported, os::NO_CLOCK));
+            }
             Choice::System => system::counter_scale().unwrap_or(OS),
             Choice::Os => OS,
             Choice::Cached(_) | Choice::Manual(_) | Choice::Custom(_) => GIVEN,
@@ -162,14 +165,6 @@ impl SharedTime {
 #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
 fn without_counter() -> System {
     System { machine: Os::new(), scale: OS }
-}
-
-fn no_clock() -> Error {
-    Error::of(
-        ErrorKind::Unsupported,
-        "this target has no system clock; bring one with `.clock(Clock::from_fn(..))`, \
-         from `Date.now()` for instance",
-    )
 }
 
 /// Memory that holds a [`SharedTime`].

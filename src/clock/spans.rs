@@ -218,7 +218,7 @@ impl Sample {
         let mut best = attempt();
         for _ in 0..2 {
             if best.0 > WIDEST_SAMPLE {
-                best = std::cmp::min_by_key(best, attempt(), |(width, _)| *width);
+                best = core::cmp::min_by_key(best, attempt(), |(width, _)| *width);
             }
         }
         best.1

@@ -1,8 +1,8 @@
 //! The machine's clocks as the quick, the steady and the wall clock that [`super::spans`] needs.
 
-use std::time::Duration;
+use core::time::Duration;
 
-use super::os::{self, Os, OsClock};
+use super::os::{self, Os};
 use super::spans::Clocks;
 use super::{clamp, counter};
 use crate::platform::sync::Ordering;
@@ -14,6 +14,16 @@ const SCALE_BITS: u32 = 32;
 /// Each end is known to within about 50 ns, so the rate is known to about 50 parts in a million.
 /// That error builds up only within a span.
 const CALIBRATION: Duration = Duration::from_millis(2);
+
+#[derive(Clone, Copy)]
+pub(super) enum OsClock {
+    /// The cheapest to read. A time daemon may slew it, and it may stop while the machine sleeps.
+    Monotonic,
+    /// Never slewed, where the OS has such a clock.
+    Raw,
+    /// `Monotonic` and the time asleep, unless `Raw` counts that.
+    Boot,
+}
 
 /// Everything that is asked of the machine, so that tests can stand in for it.
 pub(super) trait Machine {
@@ -40,7 +50,7 @@ impl Machine for Os {
     }
 
     fn sleep(&self, duration: Duration) {
-        std::thread::sleep(duration);
+        os::sleep(duration);
     }
 }
 

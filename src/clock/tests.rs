@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::os::OsClock;
 use super::shared::SharedTime;
 use super::spans::{Clocks, SPAN, STEERING, Spans};
-use super::system::{Machine, System, calibrate, scaled};
+use super::system::{Machine, OsClock, System, calibrate, scaled};
 use super::{Clock, ManualClock, Timeline};
 use crate::time::{self, END_OF_LIFE, LEAD, Ticks};
 use crate::{Algorithm, Limiter, Quota};

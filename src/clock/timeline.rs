@@ -1,7 +1,7 @@
 //! A clock as one limiter sees it: in ticks, from the start of the limiter's life to its end.
 
-use std::sync::Arc;
-use std::time::Duration;
+use alloc::sync::Arc;
+use core::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
@@ -106,7 +106,7 @@ impl Timeline {
         let scale = system.as_ref().map_or(0, |system| system.scale);
         let (dial, clock_id) = match &clock.0 {
             Choice::System | Choice::Os => (Dial::abandoned(), !scale),
-            Choice::Cached(cached) => (cached.dial.clone(), cached.dial.id),
+            Choice::Cached(cached) => (cached.dial().clone(), cached.dial().id),
             Choice::Manual(manual) => (manual.dial.clone(), manual.dial.id),
             Choice::Custom(custom) => (Dial::abandoned(), custom.id),
         };
@@ -263,18 +263,6 @@ impl Timeline {
     /// The time since the Unix epoch, which does not step with the wall clock.
     pub(super) fn unix_now(&self) -> Duration {
         self.unix_time_of(self.now())
-    }
-
-    pub(crate) fn block_until(&self, time: Ticks) {
-        match &self.clock.0 {
-            Choice::Manual(clock) if time > self.now() => {
-                let (time, waker) = (self.unix_time_of(time), Self::unparker());
-                while let Some(_alarm) = clock.wake_at(time, &waker) {
-                    std::thread::park();
-                }
-            }
-            _ => std::thread::sleep(self.time_until(time)),
-        }
     }
 
     #[cfg(feature = "tokio")]

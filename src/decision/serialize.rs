@@ -1,6 +1,6 @@
 //! With the feature `serde`, a decision is written as its figures.
 
-use std::time::Duration;
+use core::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

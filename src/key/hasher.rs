@@ -1,6 +1,8 @@
 //! The secret function from keys to 64-bit tags.
 
-use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
+use core::hash::{BuildHasher, Hash, Hasher};
+
+use siphasher::sip::SipHasher13;
 
 #[cfg(feature = "file")]
 use super::stable::StableKey;
@@ -17,18 +19,17 @@ pub(crate) enum KeyHasher {
 }
 
 /// The secret is not shown.
-impl std::fmt::Debug for KeyHasher {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl core::fmt::Debug for KeyHasher {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         f.write_str("KeyHasher")
     }
 }
 
 impl KeyHasher {
-    /// Without a seed, the secret comes from the operating system.
-    pub(crate) fn new(seed: Option<u64>) -> Self {
-        let mut source =
-            seed.map_or_else(|| RandomState::new().build_hasher(), |_| DefaultHasher::new());
-        seed.hash(&mut source);
+    pub(crate) fn seeded(seed: u64) -> Self {
+        let mut source = SipHasher13::new();
+        // The `Some` is part of what is hashed: without it, every seed would place keys elsewhere.
+        Some(seed).hash(&mut source);
         Self::from_source(source)
     }
 
@@ -49,7 +50,7 @@ impl KeyHasher {
     pub(crate) fn derive(&self, plan: Quota) -> Self {
         match self {
             Self::Local(_) => {
-                let mut source = DefaultHasher::new();
+                let mut source = SipHasher13::new();
                 (self.hash(&0), self.hash(&1), plan).hash(&mut source);
                 Self::from_source(source)
             }
@@ -70,7 +71,8 @@ impl KeyHasher {
         }
     }
 
-    fn from_source(mut source: DefaultHasher) -> Self {
+    /// Stretches what `source` has taken in to a secret of four words.
+    pub(super) fn from_source(mut source: impl Hasher) -> Self {
         let [a, b, c, d] = [0, 1, 2, 3].map(|index| {
             source.write_u8(index);
             source.finish()

@@ -1,7 +1,7 @@
 //! Addresses and networks as keys.
 
-use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::fmt;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{Key, KeyWriter};
 

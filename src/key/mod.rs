@@ -2,15 +2,20 @@
 
 mod hasher;
 mod ip;
+#[cfg_attr(not(feature = "std"), path = "no_random.rs")]
+mod random;
 #[cfg(feature = "file")]
 mod stable;
 mod writer;
 
-use std::borrow::Cow;
-use std::fmt;
-use std::hash::Hash;
-use std::rc::Rc;
-use std::sync::Arc;
+use alloc::borrow::{Cow, ToOwned};
+use alloc::boxed::Box;
+use alloc::rc::Rc;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+use core::hash::Hash;
 
 pub(crate) use hasher::KeyHasher;
 pub use ip::IpPrefix;

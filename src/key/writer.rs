@@ -1,9 +1,9 @@
 //! Turns a key's fields into a hash or into stable bytes, by the same rules of equality.
 
-use std::fmt;
-use std::hash::Hasher;
-use std::io::Write;
-use std::net::IpAddr;
+use alloc::vec::Vec;
+use core::fmt::{self, Write};
+use core::hash::Hasher;
+use core::net::IpAddr;
 
 use ahash::AHasher;
 
@@ -47,8 +47,17 @@ pub fn stable_bytes(key: impl Key) -> Vec<u8> {
 }
 
 fn print(bytes: &mut Vec<u8>, text: fmt::Arguments<'_>) {
+    struct Appender<'a>(&'a mut Vec<u8>);
+
+    impl Write for Appender<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.extend_from_slice(text.as_bytes());
+            Ok(())
+        }
+    }
+
     // Writing to a `Vec` cannot fail.
-    let _ = bytes.write_fmt(text);
+    let _ = Appender(bytes).write_fmt(text);
 }
 
 impl KeyWriter<'_> {

@@ -1,7 +1,8 @@
 //! Settings, checked once, and the allocation of everything that a limiter will use.
 
-use std::sync::Arc;
-use std::time::Duration;
+use alloc::format;
+use alloc::sync::Arc;
+use core::time::Duration;
 
 use super::shape::Shape;
 use super::{GlobalLimiter, Limiter, Lockout, Shared, WhenFull};
@@ -110,6 +111,8 @@ impl Builder {
 
     /// Fixes where keys land in the table, for repeatable tests. Leave it random in production:
     /// whoever knows the seed can pick keys that crowd out another.
+    ///
+    /// Without the feature `std` every limiter needs a seed. Draw it at random, and keep it secret.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
     }
@@ -190,7 +193,8 @@ impl Builder {
     ///
     /// # Errors
     /// If a setting is out of range, two do not go together, the memory is not there, or a file
-    /// cannot be used. The message names the cause and what is allowed.
+    /// cannot be used. Without the feature `std`, also if no [`clock`](Self::clock) or no
+    /// [`seed`](Self::seed) was given. The message names the cause and what is allowed.
     pub fn build(self) -> Result<Limiter, Error> {
         let layout = self.layout()?;
         #[cfg(feature = "file")]
@@ -212,8 +216,12 @@ impl Builder {
             home.time().resume(&self.clock, origin, last_seen)?;
         }
         let timeline = Timeline::join(self.clock.clone(), home)?;
-        let hasher = self.hasher.clone().unwrap_or_else(|| KeyHasher::new(self.seed));
-        Ok(self.assemble(timeline, hasher, storage)?.formatted())
+        Ok(self.assemble(timeline, self.key_hasher()?, storage)?.formatted())
+    }
+
+    fn key_hasher(&self) -> Result<KeyHasher, Error> {
+        let chosen = self.hasher.clone().or_else(|| self.seed.map(KeyHasher::seeded));
+        chosen.map_or_else(KeyHasher::unseeded, Ok)
     }
 
     /// A limiter in memory that a model brings, which the first of its users formats.
@@ -224,7 +232,7 @@ impl Builder {
         storage: impl FnOnce(&Layout) -> Storage,
     ) -> Result<Limiter, Error> {
         let (timeline, layout) = (Timeline::start(self.clock.clone())?, self.layout()?);
-        let limiter = self.assemble(timeline, KeyHasher::new(self.seed), storage(&layout))?;
+        let limiter = self.assemble(timeline, self.key_hasher()?, storage(&layout))?;
         Ok(if is_first { limiter.formatted() } else { limiter })
     }
 
@@ -260,7 +268,7 @@ impl Builder {
         Ok(limiter)
     }
 
-    /// Builds a limiter without keys. The capacity and the seed do not matter.
+    /// Builds a limiter without keys. The capacity and the seed's value do not matter.
     ///
     /// # Errors
     /// As for [`build`](Self::build), or if a lockout, `adjustable` or `when_full` was asked for.

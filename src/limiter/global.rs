@@ -1,6 +1,6 @@
 //! One budget for all callers.
 
-use std::fmt;
+use core::fmt;
 
 use crate::{Decision, Error, Limiter, Quota};
 

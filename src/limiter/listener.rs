@@ -2,8 +2,12 @@
 
 use std::any::Any;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::OnceLock;
 
 use super::Shared;
+
+/// Empty until the first waiter comes.
+pub(crate) type Slot = OnceLock<Box<dyn Listener>>;
 
 /// Hears of refunds, resets and quota changes made in this process. A check never calls it.
 pub(crate) trait Listener: Any + Send + Sync + UnwindSafe + RefUnwindSafe {

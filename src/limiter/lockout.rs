@@ -1,6 +1,7 @@
 //! The terms of a lockout.
 
-use std::time::Duration;
+use alloc::format;
+use core::time::Duration;
 
 use crate::Error;
 use crate::engine::algorithm::Strikes;

@@ -8,14 +8,17 @@ pub(crate) mod debts;
 #[cfg(feature = "file")]
 pub(crate) mod file;
 mod global;
+#[cfg_attr(not(feature = "std"), path = "no_listener.rs")]
 pub(crate) mod listener;
 mod lockout;
 mod shape;
+#[cfg_attr(not(feature = "std"), path = "turn_or_refuse.rs")]
 mod turn;
 mod when_full;
 
-use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use alloc::format;
+use alloc::sync::Arc;
+use core::fmt;
 
 pub use builder::Builder;
 pub use check::Prepared;
@@ -75,10 +78,10 @@ pub(crate) struct Shared {
     purpose: builder::Purpose,
     memory_bytes: usize,
     /// Taken by quota changes and transfers of debts, never by checks.
-    changing: Arc<Mutex<()>>,
+    changing: Arc<turn::Lock>,
     #[cfg(feature = "file")]
     saving: Option<Box<file::Saving>>,
-    pub(crate) listener: OnceLock<Box<dyn listener::Listener>>,
+    pub(crate) listener: listener::Slot,
 }
 
 impl Host for Limiter {

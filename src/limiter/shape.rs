@@ -1,6 +1,8 @@
 //! Turns settings into a rule, or says why they do not fit one.
 
-use std::time::Duration;
+use alloc::format;
+use alloc::string::String;
+use core::time::Duration;
 
 use crate::engine::algorithm::{
     Batches, Bucket, Counter, Fixed, Holders, InFlight, Log, Periods, Rule, SubBuckets, Windows,

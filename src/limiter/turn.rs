@@ -1,7 +1,7 @@
 //! Quota changes and transfers of debts take turns: by a mutex on the heap, and by a word of the
 //! region in a mapped file.
 
-use std::sync::{MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::engine::RightToChange;
@@ -10,6 +10,8 @@ use crate::{Error, Limiter};
 
 /// A change takes well under a second for each million keys, so its process is stopped.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) type Lock = Mutex<()>;
 
 /// While it lives, nobody else changes the quota.
 #[allow(dead_code, reason = "the guards are only dropped")]

@@ -8,7 +8,7 @@ use crate::key::KeyHasher;
 
 /// What ids are hashed under. Its secret is never shown, so an id cannot be used to test guesses at a
 /// weak password.
-pub(super) static PROCESS_HASHER: LazyLock<KeyHasher> = LazyLock::new(|| KeyHasher::new(None));
+pub(super) static PROCESS_HASHER: LazyLock<KeyHasher> = LazyLock::new(KeyHasher::random);
 
 /// A client's key, and how to show it in snapshots and logs. No client is ever a metric label.
 ///

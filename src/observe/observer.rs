@@ -57,7 +57,7 @@ impl Observer {
             clock: SteadyClock::start(builder.clock.unwrap_or_default()),
             hasher: match builder.seed {
                 None => PROCESS_HASHER.clone(),
-                seed => KeyHasher::new(seed),
+                Some(seed) => KeyHasher::seeded(seed),
             },
             limits: Registry::new(lanes),
             tiers: Registry::new(lanes),

@@ -11,8 +11,8 @@ pub(crate) fn unlikely() {}
 #[inline(always)]
 pub(crate) fn prefetch<T>(target: &T) {
     let address: *const T = target;
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64, and a prefetch neither faults nor changes memory.
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse"))]
+    // SAFETY: the target has SSE, and a prefetch neither faults nor changes memory.
     unsafe {
         core::arch::x86_64::_mm_prefetch(address.cast(), core::arch::x86_64::_MM_HINT_T0);
     }

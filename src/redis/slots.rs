@@ -33,7 +33,7 @@ impl<T: Expiring> Slots<T> {
             ))
         })?;
         slots.resize_with(count, ArcSwapOption::empty);
-        Ok(Self { slots: slots.into(), hasher: KeyHasher::new(None), writing: Mutex::new(()) })
+        Ok(Self { slots: slots.into(), hasher: KeyHasher::random(), writing: Mutex::new(()) })
     }
 
     #[inline]

@@ -9,7 +9,7 @@
 //!
 //! A debug build inlines none of it, since every copy would keep its own room on the caller's stack.
 
-use std::sync::Arc;
+use alloc::sync::Arc;
 
 use super::claim::Noted;
 use super::members::Keying;

@@ -1,6 +1,6 @@
 //! What a request asks of one budget, and what it gets.
 
-use std::sync::Arc;
+use alloc::sync::Arc;
 
 use super::Handle;
 use crate::engine::algorithm::{Rule, with_meter};

@@ -1,6 +1,6 @@
 //! The ways in which a claim can hold its limiter. None allocates until a ticket must outlive it.
 
-use std::sync::Arc;
+use alloc::sync::Arc;
 
 use crate::Limiter;
 

@@ -1,6 +1,6 @@
 //! Charges that can be given back, corrected or forced.
 
-use std::sync::Arc;
+use alloc::sync::Arc;
 
 use super::{Claim, Receipt, Ticket};
 use crate::setup::Capability;

@@ -1,7 +1,7 @@
 //! Several limits on one request, all or none.
 
-use std::array::from_fn;
-use std::sync::Arc;
+use alloc::sync::Arc;
+use core::array::from_fn;
 
 use super::attempt::{Sorted, Stored, attempt, finish_after_a_race, unrolled};
 use super::charge::{Extras, charge_all};

@@ -1,6 +1,6 @@
 //! What can be one of a request's [`Limits`](super::Limits).
 
-use std::sync::Arc;
+use alloc::sync::Arc;
 
 use super::{Blocks, Claim};
 use crate::platform::hint::unlikely;

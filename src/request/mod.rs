@@ -8,6 +8,7 @@
 //! hold tickets.
 
 mod attempt;
+#[cfg_attr(not(feature = "std"), path = "no_blocks.rs")]
 mod blocks;
 mod charge;
 mod claim;

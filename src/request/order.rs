@@ -3,6 +3,8 @@
 //! Every thread and process charges any two budgets in the same order. Two requests for the last unit
 //! of both therefore meet at the first, and cannot each take one and both fail.
 
+use alloc::format;
+
 use arrayvec::ArrayVec;
 
 use super::{Claim, Handle};
@@ -120,7 +122,7 @@ impl Order {
     #[inline]
     pub(crate) fn merge<L, Tag>(&self, claims: &mut [Claim<L, Tag>]) {
         for (index, payer) in self.merged() {
-            let cost = std::mem::take(&mut claims[index].cost);
+            let cost = core::mem::take(&mut claims[index].cost);
             claims[payer].cost = claims[payer].cost.saturating_add(cost);
         }
     }

@@ -93,6 +93,6 @@ impl<const N: usize> JointReceipt<N> {
     /// [Settles](Receipt::settle) each limit to the true cost at its index. A permit is given
     /// back, whatever stands there.
     pub fn settle(mut self, true_costs: [u64; N]) -> [Settlement; N] {
-        std::array::from_fn(|index| self.0[index].0.settle_here(true_costs[index]))
+        core::array::from_fn(|index| self.0[index].0.settle_here(true_costs[index]))
     }
 }

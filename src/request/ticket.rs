@@ -1,8 +1,8 @@
 //! A charge that somebody holds, to put it right later.
 
-use std::fmt;
+use core::fmt;
 #[cfg(feature = "redis")]
-use std::panic::AssertUnwindSafe;
+use core::panic::AssertUnwindSafe;
 
 #[cfg(any(feature = "file", feature = "tower"))]
 use super::keeper::Kept;
@@ -67,7 +67,7 @@ pub(crate) trait RemoteCharge: Send + Sync {
 /// Ends when a store has answered. Dropping it cancels nothing.
 #[cfg(any(feature = "policy", feature = "redis"))]
 pub(crate) type Confirmation =
-    std::pin::Pin<Box<dyn Future<Output = Result<Settlement, crate::Error>> + Send + Sync>>;
+    core::pin::Pin<Box<dyn Future<Output = Result<Settlement, crate::Error>> + Send + Sync>>;
 
 /// How far a settlement has come.
 #[cfg(any(feature = "policy", feature = "redis"))]
@@ -247,7 +247,7 @@ impl Ticket {
             tickets[payer].stop_renewals();
             tickets[index] = tickets[payer].share(costs[index]);
             let rest = tickets[payer].share(tickets[payer].cost() - costs[index]);
-            std::mem::replace(&mut tickets[payer], rest).on_drop = OnDrop::Keep;
+            core::mem::replace(&mut tickets[payer], rest).on_drop = OnDrop::Keep;
         }
     }
 
@@ -313,7 +313,7 @@ impl Ticket {
     fn close(&mut self) -> Place {
         self.stop_renewals();
         let nowhere = Place::Nowhere(self.cost());
-        std::mem::replace(&mut self.place, nowhere)
+        core::mem::replace(&mut self.place, nowhere)
     }
 }
 

@@ -1,7 +1,9 @@
 //! The algorithms, by name.
 
-use std::fmt;
-use std::str::FromStr;
+use alloc::format;
+use alloc::vec::Vec;
+use core::fmt;
+use core::str::FromStr;
 
 use crate::{Error, ErrorKind};
 

@@ -1,5 +1,8 @@
 //! What each algorithm can do. Every refusal at set-up that depends on the algorithm comes from here.
 
+use alloc::format;
+use alloc::vec::Vec;
+
 use super::{Algorithm, Error};
 
 /// Something that only some algorithms can do.

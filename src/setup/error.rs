@@ -1,8 +1,11 @@
 //! The one error type, for mistakes in set-up.
 
-use std::fmt;
-use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use alloc::boxed::Box;
+use alloc::format;
+use alloc::string::String;
+use alloc::sync::Arc;
+use core::fmt;
+use core::panic::AssertUnwindSafe;
 
 /// Set-up failed. The message names the cause and says what is allowed.
 ///
@@ -21,7 +24,7 @@ pub struct Error {
     kind: ErrorKind,
     message: Box<str>,
     /// It is only ever read, so a panic cannot leave it half changed.
-    source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
+    source: Option<Arc<AssertUnwindSafe<Box<dyn core::error::Error + Send + Sync>>>>,
 }
 
 /// What sort of thing went wrong, for a program to act on.
@@ -66,11 +69,15 @@ impl Error {
         Self { kind, message: message.into().into(), source: None }
     }
 
-    pub(crate) fn io(what_failed: impl fmt::Display, cause: std::io::Error) -> Self {
+    /// `cause` is an `io::Error`, which has no name without `std`.
+    pub(crate) fn io(
+        what_failed: impl fmt::Display,
+        cause: impl core::error::Error + Send + Sync + 'static,
+    ) -> Self {
         Self::of(ErrorKind::Io, format!("{what_failed}: {cause}")).caused_by(cause)
     }
 
-    pub(crate) fn caused_by(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+    pub(crate) fn caused_by(self, source: impl core::error::Error + Send + Sync + 'static) -> Self {
         Self { source: Some(Arc::new(AssertUnwindSafe(Box::new(source)))), ..self }
     }
 
@@ -101,9 +108,9 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {
+impl core::error::Error for Error {
     /// The error of the operating system or the Redis client. The message already quotes it.
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
         self.source.as_ref().map(|source| &*source.0 as _)
     }
 }

@@ -1,6 +1,7 @@
 //! With the feature `serde`, quotas and algorithms are written as their text.
 
-use std::str::FromStr;
+use alloc::string::String;
+use core::str::FromStr;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -1,6 +1,6 @@
 //! A limit's settings, as the builder, policies, files, Redis and the command all hold them.
 
-use std::time::Duration;
+use core::time::Duration;
 
 use crate::{Algorithm, Quota};
 

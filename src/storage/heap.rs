@@ -2,9 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
-use std::ops::Deref;
-use std::ptr::NonNull;
+use alloc::alloc::{Layout, alloc, dealloc};
+use core::ops::Deref;
+use core::ptr::NonNull;
 
 use super::HUGE_PAGE;
 use crate::platform::sync::AtomicU64;
@@ -28,7 +28,7 @@ impl Heap {
         let alignment = if layout.size() < HUGE_PAGE { CACHE_LINE_PAIR } else { HUGE_PAGE };
         let layout = layout.align_to(alignment).ok()?;
         // SAFETY: the size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc(layout) })?.cast::<AtomicU64>();
+        let start = NonNull::new(unsafe { alloc(layout) })?.cast::<AtomicU64>();
         #[cfg(all(target_os = "linux", not(miri)))]
         if alignment == HUGE_PAGE {
             // SAFETY: the range is our allocation, and this advice leaves its contents alone.
@@ -56,7 +56,7 @@ impl Drop for Heap {
         // SAFETY: `zeroed` wrote every word and allocated them with this layout. None is used again.
         unsafe {
             self.words.drop_in_place();
-            alloc::dealloc(self.words.as_ptr().cast(), self.layout);
+            dealloc(self.words.as_ptr().cast(), self.layout);
         }
     }
 }

@@ -3,11 +3,14 @@
 #[cfg(feature = "file")]
 pub(crate) mod file;
 mod heap;
+#[cfg(feature = "std")]
 mod patience;
+#[cfg_attr(not(feature = "std"), path = "single_tickets.rs")]
 mod tickets;
 
-use std::panic::RefUnwindSafe;
-use std::sync::Arc;
+use alloc::format;
+use alloc::sync::Arc;
+use core::panic::RefUnwindSafe;
 
 use crate::engine::{Layout, Region};
 use crate::platform::sync::AtomicU64;
@@ -15,6 +18,7 @@ use crate::{Error, ErrorKind};
 use heap::Heap;
 
 const HUGE_PAGE: usize = 2 << 20;
+#[cfg(feature = "std")]
 pub(crate) use patience::patiently;
 pub(crate) use tickets::Tickets;
 
@@ -76,7 +80,7 @@ impl Storage {
         #[allow(unsafe_code)]
         // SAFETY: the words stay where they are until `memory` is dropped with the region, which
         // is only ever lent for as long as `self` is borrowed.
-        let words = unsafe { &*std::ptr::from_ref(words) };
+        let words = unsafe { &*core::ptr::from_ref(words) };
         Self { region: Region::over(words, layout), tickets: Tickets::new(), memory }
     }
 

@@ -112,6 +112,18 @@ impl Timeline {
         Some(Box::new(clock.list(time, add)?))
     }
 
+    pub(crate) fn block_until(&self, time: Ticks) {
+        match self.on_manual_clock(time) {
+            Some((clock, unix_time)) if time > self.now() => {
+                let waker = Self::unparker();
+                while let Some(_alarm) = clock.wake_at(unix_time, &waker) {
+                    thread::park();
+                }
+            }
+            _ => thread::sleep(self.time_until(time)),
+        }
+    }
+
     /// Parks the thread, which `waker` must unpark, until `time` or until it is woken.
     pub(crate) fn park_until(&self, time: Ticks, waker: &Waker) {
         match self.on_manual_clock(time) {

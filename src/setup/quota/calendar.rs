@@ -1,7 +1,8 @@
 //! Days, weeks and months as the clocks of a time zone show them.
 
-use std::fmt;
-use std::time::Duration;
+use alloc::format;
+use core::fmt;
+use core::time::Duration;
 
 use super::zone::Zone;
 use super::{Kind, Quota};

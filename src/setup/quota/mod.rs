@@ -6,8 +6,9 @@ mod words;
 #[cfg_attr(not(feature = "calendar"), path = "no_zone.rs")]
 mod zone;
 
-use std::fmt;
-use std::time::Duration;
+use alloc::format;
+use core::fmt;
+use core::time::Duration;
 
 pub(crate) use calendar::Calendar;
 

@@ -1,7 +1,10 @@
 //! Reads a quota as people write one.
 
-use std::str::FromStr;
-use std::time::Duration;
+use alloc::format;
+use alloc::string::String;
+use alloc::string::ToString;
+use core::str::FromStr;
+use core::time::Duration;
 
 use super::Quota;
 use super::calendar::{self, MONTH};

@@ -1,6 +1,6 @@
 //! A quota as a table's header and a file record it.
 
-use std::time::Duration;
+use core::time::Duration;
 
 use super::Quota;
 #[cfg(feature = "file")]
@@ -37,7 +37,7 @@ impl Quota {
         };
         let mut zone = [0; MAX_ZONE_BYTES];
         zone.iter_mut().zip(self.zone().unwrap_or_default().bytes()).for_each(|(to, it)| *to = it);
-        std::array::from_fn(|index| match index {
+        core::array::from_fn(|index| match index {
             0 => code,
             _ => u64::from_le_bytes(zone.as_chunks().0[index - 1]),
         })
