@@ -29,6 +29,8 @@ pub const EARLIER: Option<&str> =
 
 /// A keyed limiter under test. Every method answers whether the request was allowed.
 pub trait Contender<K: Copy>: Send + Sync {
+    /// Mark this `#[inline(always)]`, so that the wrapper adds no call and only the library decides
+    /// what is inlined. Left to the compiler, it costs 2 ns in some builds and nothing in others.
     fn check(&self, key: K) -> bool;
 
     /// Checks a cost above one.
@@ -37,7 +39,11 @@ pub trait Contender<K: Copy>: Send + Sync {
     /// Counts the allowed keys. This is the timed loop: it is compiled for each contender, so
     /// nobody pays for a virtual call per check.
     fn check_each(&self, keys: &[K]) -> usize {
-        keys.iter().filter(|&&key| self.check(key)).count()
+        let mut allowed = 0;
+        for &key in keys {
+            allowed += usize::from(self.check(key));
+        }
+        allowed
     }
 
     /// Charges all of the keys in the quickest way. Never timed.
@@ -133,7 +139,7 @@ pub fn call<K: Copy>(call: impl Fn(K, u32) -> bool + Send + Sync + 'static) -> B
 struct Call<F>(F);
 
 impl<K: Copy, F: Fn(K, u32) -> bool + Send + Sync> Contender<K> for Call<F> {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: K) -> bool {
         self.0(key, 1)
     }

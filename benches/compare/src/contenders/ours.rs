@@ -38,7 +38,7 @@ pub fn plain<K: BenchKey>(quota: Quota, size: Size) -> Boxed<K> {
 }
 
 impl<K: BenchKey> Contender<K> for Limiter {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: K) -> bool {
         Limiter::check(self, key.owned()).is_allowed()
     }
@@ -131,12 +131,12 @@ pub fn in_blocks(quota: Quota, size: Size) -> Boxed {
 struct InBlocks([Blocks; 2]);
 
 impl Contender<u64> for InBlocks {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: u64) -> bool {
         self.charge(key, 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&self, key: u64, cost: u32) -> bool {
         self.0[usize::from(key != 0)].check_n(cost.into()).is_allowed()
     }
@@ -153,7 +153,7 @@ pub fn two_limits(first: Quota, size: Size) -> Boxed {
 }
 
 impl Contender<u64> for Limits<2> {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: u64) -> bool {
         Limits::check(self, key).is_allowed()
     }

@@ -63,7 +63,7 @@ pub fn two_limits() -> [Entrant; 2] {
 struct InTurn<C>([C; 2]);
 
 impl<C: Contender<u64>> Contender<u64> for InTurn<C> {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: u64) -> bool {
         self.0[0].check(key) && self.0[1].check(key)
     }
@@ -77,7 +77,7 @@ impl<C: Contender<u64>> Contender<u64> for InTurn<C> {
 struct Direct([governor::DefaultDirectRateLimiter; 2]);
 
 impl Contender<u64> for Direct {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: u64) -> bool {
         self.0[usize::from(key != 0)].check().is_ok()
     }
@@ -128,7 +128,7 @@ impl<K: BenchKey, S> Contender<K> for Governor<K::Owned, S>
 where
     S: BuildHasher + Clone + Send + Sync,
 {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: K) -> bool {
         self.check_key(key.owned()).is_ok()
     }
@@ -157,7 +157,7 @@ pub fn quota_pool<K: BenchKey>(quota: Quota, size: Size) -> quota::QuotaPool<K::
 
 /// `check` is the pool's fast form, which answers with a `bool` and nothing else.
 impl<K: BenchKey> Contender<K> for quota::QuotaPool<K::Owned> {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: K) -> bool {
         quota::QuotaPool::check(self, key.owned(), 1)
     }
@@ -184,7 +184,7 @@ pub fn rate_net(algorithm: rate_net::Algorithm, quota: Quota, size: Size) -> rat
 }
 
 impl<K: BenchKey> Contender<K> for rate_net::RateLimiter {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: K) -> bool {
         key.ask_rate_net(self, 1).is_allow()
     }

@@ -20,7 +20,7 @@ pub trait BenchKey: Copy + Send + Sync + Borrow<Self::Owned> + 'static {
     /// Asks `rate-net` through the entry point that is cheapest for this type.
     fn ask_rate_net(self, limiter: &rate_net::RateLimiter, cost: u32) -> rate_net::Decision;
 
-    #[inline]
+    #[inline(always)]
     fn owned(&self) -> &Self::Owned {
         self.borrow()
     }
@@ -37,7 +37,7 @@ impl BenchKey for u64 {
         index.wrapping_mul(GOLDEN_RATIO)
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask_rate_net(self, limiter: &rate_net::RateLimiter, cost: u32) -> rate_net::Decision {
         limiter.check_n_bytes(self.to_ne_bytes(), cost)
     }
@@ -51,7 +51,7 @@ impl BenchKey for &'static String {
         Box::leak(Box::new(format!("api-key-{:024x}", u64::nth(index))))
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask_rate_net(self, limiter: &rate_net::RateLimiter, cost: u32) -> rate_net::Decision {
         limiter.check_n_bytes(self, cost)
     }
@@ -70,7 +70,7 @@ impl BenchKey for IpAddr {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask_rate_net(self, limiter: &rate_net::RateLimiter, cost: u32) -> rate_net::Decision {
         limiter.check_n(self, cost)
     }

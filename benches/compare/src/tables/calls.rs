@@ -87,7 +87,7 @@ fn estimate(quota: Quota, _: Size) -> Boxed {
 }
 
 impl Contender<u64> for Estimate {
-    #[inline]
+    #[inline(always)]
     fn check(&self, key: u64) -> bool {
         self.0.observe(&key, 1) <= self.1
     }

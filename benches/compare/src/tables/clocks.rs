@@ -58,7 +58,7 @@ impl Contender<u64> for GivenTime {
 struct BareRead;
 
 impl Contender<u64> for BareRead {
-    #[inline]
+    #[inline(always)]
     fn check(&self, _: u64) -> bool {
         black_box(Instant::now());
         true

@@ -78,7 +78,7 @@ struct Floor {
 }
 
 impl Contender<u64> for Floor {
-    #[inline]
+    #[inline(always)]
     fn check(&self, _: u64) -> bool {
         // The orderings are a limiter's; only one thread runs this.
         let old = self.word.load(Ordering::Acquire);
