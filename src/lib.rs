@@ -67,6 +67,7 @@ struct ManualOfFiles;
 /// Runs the examples of the manual.
 #[cfg(all(doctest, not(ratecell_loom)))]
 #[doc = include_str!("../docs/clocks.md")]
+#[doc = include_str!("../docs/embedding.md")]
 #[doc = include_str!("../docs/in-flight.md")]
 #[doc = include_str!("../docs/operations.md")]
 #[doc = include_str!("../docs/waiting.md")]
