@@ -155,7 +155,7 @@ fn no_damage_makes_anything_panic_or_spin() {
     let directory = place.directory.path().to_owned();
     let runner = std::thread::spawn(move || {
         for mut random in (0..rounds).map(fastrand::Rng::with_seed) {
-            let script: Vec<u8> = (0..4 + 12 * random.usize(1..4)).map(|_| random.u8(..)).collect();
+            let script: Vec<u8> = (0..5 + 12 * random.usize(1..4)).map(|_| random.u8(..)).collect();
             scripts.send(script.clone()).unwrap();
             damage::run(&directory, &script);
         }

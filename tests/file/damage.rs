@@ -36,20 +36,53 @@ fn settings(choice: u8) -> Builder {
     builder.when_full(when_full[usize::from(choice / 8 % 4)]).adjustable().seed(1)
 }
 
-/// Four bytes choose the limiters, and each twelve after them damage some words.
+/// A mapped and a saved file that the first release wrote, and their settings.
+struct OldFiles([&'static [u8]; 2], fn() -> Builder);
+
+macro_rules! old_files {
+    ($name:literal, $settings:expr) => {{
+        let mapped = include_bytes!(concat!("version-1/", $name, ".mapped"));
+        let saved = include_bytes!(concat!("version-1/", $name, ".saved"));
+        OldFiles([mapped, saved], || $settings)
+    }};
+}
+
+const OLD_FILES: [OldFiles; 11] = [
+    old_files!("0", settings(2).lockout(Lockout::new(1, MINUTE, 540 * MINUTE))),
+    old_files!("1", settings(3)),
+    old_files!("2", settings(0)),
+    old_files!("3", settings(4)),
+    old_files!("4", settings(5).when_full(WhenFull::Shared(TEN))),
+    old_files!("5", settings(6)),
+    old_files!("6", settings(1)),
+    old_files!("7", settings(7)),
+    old_files!("spilled-gcra", spilled(Algorithm::Gcra)),
+    old_files!("spilled-fixed-window", spilled(Algorithm::FixedWindow)),
+    old_files!("spilled-sliding-window-counter", spilled(Algorithm::SlidingWindowCounter)),
+];
+
+fn spilled(algorithm: Algorithm) -> Builder {
+    Limiter::builder(Quota::per_day(20), 16).algorithm(algorithm).adjustable()
+}
+
+/// Five bytes choose the file and the limiters, and each twelve after them damage some words.
+/// `fuzz/seeds` writes such scripts.
 pub fn run(directory: &Path, script: &[u8]) {
-    let Some((&[made_as, opened_as, ways, keys], strokes)) = script.split_first_chunk() else {
+    let Some((&[age, made_as, opened_as, ways, keys], strokes)) = script.split_first_chunk() else {
         return;
     };
     let [is_saved, is_resealed, is_rebooted, is_in_use, inherits, is_changed] =
         std::array::from_fn(|bit| ways >> bit & 1 == 1);
+    let is_in_use = is_in_use && !is_saved;
+    let old = (age >= 192).then(|| &OLD_FILES[usize::from(age) % OLD_FILES.len()]);
+    let made_as = || old.map_or_else(|| settings(made_as), |OldFiles(_, settings)| settings());
     let (path, clock) = (directory.join("table"), ManualClock::new());
-    clock.set(Duration::from_secs(1_728_000_000));
-    let builder = |choice| {
-        let builder = settings(choice);
-        let builder = match ways >> 6 {
-            0 => builder,
-            1 => builder.clock(Clock::os()),
+    // Just after the old files were last used.
+    clock.set(Duration::from_secs(1_728_000_000) + 22 * MINUTE);
+    let in_the_file = |builder: Builder| {
+        let builder = match (old, ways >> 6) {
+            (None, 0) => builder,
+            (None, 1) => builder.clock(Clock::os()),
             _ => builder.clock(clock.clone()),
         };
         match is_saved {
@@ -59,31 +92,34 @@ pub fn run(directory: &Path, script: &[u8]) {
         }
     };
     let _ = fs::remove_file(&path);
-    let first = builder(made_as).build().unwrap();
-    for key in 0..keys.into() {
-        let _ = first.check_n(key, key % 10 + 1);
+    if let Some(OldFiles(files, _)) = old {
+        fs::write(&path, files[usize::from(is_saved)]).unwrap();
+        // A file that names no boot is joined as it lies.
+        bytes::write(&path, bytes::BOOT_ID, &[0, 0]);
+        bytes::reseal(&path, is_saved);
     }
-    let _ = (first.plan(first.quota()).unwrap().check(0), [(); 3].map(|()| first.check_n(1, 10)));
-    if is_changed {
-        let quotas = [first.quota().with_count(20), Quota::new(20, 120 * MINUTE)];
-        drop(quotas.map(|quota| first.control().unwrap().set_quota(quota)));
+    // A limiter would write a saved file anew, in today's format.
+    let first = (old.is_none() || !is_saved).then(|| in_the_file(made_as()).build().unwrap());
+    if let Some(first) = &first {
+        run_up_debts(first, keys, is_changed);
+        if is_saved {
+            first.save().unwrap();
+        } else if is_rebooted {
+            bytes::reboot(&path);
+        }
     }
-    if is_saved {
-        first.save().unwrap();
-    } else if is_rebooted {
-        bytes::reboot(&path);
-    }
-    let is_in_use = is_in_use && !is_saved;
+    // Dropped before the damage is done, since a limiter saves once more as it goes.
+    let user = first.filter(|_| is_in_use);
     strike(&path, strokes, is_in_use);
-    if is_in_use {
-        return exercise(&first, &clock);
+    if let Some(user) = user {
+        return exercise(&user, &clock);
     }
-    drop(first);
     if is_resealed {
         bytes::reseal(&path, is_saved);
     }
     let before = fs::read(&path).unwrap();
-    match builder(if is_saved || inherits { opened_as } else { made_as }).build() {
+    let opened_as = if is_saved || inherits { settings(opened_as) } else { made_as() };
+    match in_the_file(opened_as).build() {
         Ok(limiter) => exercise(&limiter, &clock),
         Err(error) if error.kind() == ErrorKind::BadFile => {
             assert!(before == fs::read(&path).unwrap(), "changed, though {error}");
@@ -92,6 +128,18 @@ pub fn run(directory: &Path, script: &[u8]) {
     }
     if let Ok(limiter) = Limiter::open(&path) {
         black_box(limiter.check(0).remaining());
+    }
+}
+
+fn run_up_debts(limiter: &Limiter, keys: u8, changes_quota: bool) {
+    for key in 0..keys.into() {
+        let _ = limiter.check_n(key, key % 10 + 1);
+    }
+    let _ = limiter.plan(limiter.quota()).unwrap().check(0);
+    let _ = [(); 3].map(|()| limiter.check_n(1, 10));
+    if changes_quota {
+        let quotas = [limiter.quota().with_count(20), Quota::new(20, 120 * MINUTE)];
+        drop(quotas.map(|quota| limiter.control().unwrap().set_quota(quota)));
     }
 }
 
