@@ -43,5 +43,5 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
             _ => lines.push(entry.into()),
         }
     }
-    assert_eq!(proxies.client_address(proxy, &headers(&lines)), client.ip());
+    assert_eq!(proxies.client_address(proxy, &headers(&lines)), client.ip(), "the key was forged");
 });

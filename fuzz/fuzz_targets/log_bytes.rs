@@ -74,8 +74,9 @@ type Row = (u64, Vec<u8>, u64);
 
 /// The requests and the number of skipped lines.
 fn read(bytes: impl Read, options: &Options) -> Option<(Vec<Row>, u64)> {
-    let assert_printable =
-        |text: String| assert!(!text.contains(|c: char| c.is_control() && c != '\n'));
+    let assert_printable = |text: String| {
+        assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "unprintable: {text:?}");
+    };
     let mut traffic = Traffic::default();
     let source = input::read("log", bytes, options, &mut traffic);
     let source = source.map_err(|error| assert_printable(format!("{error:#}"))).ok()?;

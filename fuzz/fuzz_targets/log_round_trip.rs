@@ -11,8 +11,20 @@ use jiff::Timestamp;
 /// A client, a time, a cost and free text.
 type Row = (u8, u32, u64, String);
 
-libfuzzer_sys::fuzz_target!(|case: (u8, Vec<Row>)| {
-    let (style, mut rows) = case;
+/// Thirteen bytes of numbers, and then text up to a byte of 255, which UTF-8 never has.
+fn next_row(bytes: &mut &[u8]) -> Option<Row> {
+    let (&client, rest) = bytes.split_first()?;
+    let (&time, rest) = rest.split_first_chunk()?;
+    let (&cost, rest) = rest.split_first_chunk()?;
+    let mut parts = rest.splitn(2, |&byte| byte == 255);
+    let text = String::from_utf8_lossy(parts.next()?).into_owned();
+    *bytes = parts.next().unwrap_or_default();
+    Some((client, u32::from_le_bytes(time), u64::from_le_bytes(cost), text))
+}
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+    let Some((&style, mut rest)) = data.split_first() else { return };
+    let mut rows = Vec::from_iter(std::iter::from_fn(|| next_row(&mut rest)));
     // Small numbers are not surely seconds, and a cell holds at most 100 lines.
     rows.retain(|(_, time, _, text)| *time > 100_000 && text.matches(['\n', '\r']).count() < 99);
     let lines = [json_lines(&rows), access_log(&rows), squid_log(&rows), w3c_log(&rows)];
@@ -35,14 +47,14 @@ libfuzzer_sys::fuzz_target!(|case: (u8, Vec<Row>)| {
         let mut traffic = Traffic::default();
         let skipped =
             input::read("log", &log[..], &options, &mut traffic).map(|source| source.skipped);
-        assert!(rows.is_empty() || skipped.unwrap() == 0);
+        assert!(rows.is_empty() || skipped.unwrap() == 0, "a line was skipped");
         let read = traffic.requests().iter().map(|request| {
             (traffic.client_name(request.client).to_vec(), request.time, traffic.cost(request))
         });
         let written = rows.iter().map(|&(client, time, cost, _)| {
             (address(client).into_bytes(), u64::from(time) * 1_000_000_000, cost)
         });
-        assert_eq!(Vec::from_iter(read), Vec::from_iter(written));
+        assert_eq!(Vec::from_iter(read), Vec::from_iter(written), "a request was misread");
     }
 });
 

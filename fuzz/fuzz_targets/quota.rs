@@ -9,7 +9,7 @@ use ratecell::{Algorithm, Limiter, ManualClock, Quota, Settings};
 libfuzzer_sys::fuzz_target!(|text: &str| {
     match text.parse::<Quota>() {
         Ok(quota) => {
-            assert_eq!(quota.to_string().parse::<Quota>().ok(), Some(quota));
+            assert_eq!(quota.to_string().parse::<Quota>().ok(), Some(quota), "misprinted");
             assert_eq!(text.to_ascii_uppercase().parse::<Quota>().ok(), Some(quota));
             assert_enforced(quota);
         }

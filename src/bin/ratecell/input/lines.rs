@@ -6,7 +6,8 @@ use std::io::{self, Read};
 pub const MAX_LINE: usize = 1 << 20;
 pub const TOO_LONG: &str = "it is longer than 1 MiB";
 
-const CHUNK: usize = 1 << 16;
+/// Small for the fuzzers, so that their short inputs have lines that span two reads.
+const CHUNK: usize = if cfg!(fuzzing) { 256 } else { 1 << 16 };
 
 #[derive(Clone, Copy)]
 pub struct Line<'a> {
