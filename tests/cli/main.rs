@@ -11,6 +11,8 @@ mod live;
 mod measures;
 mod misreads;
 mod policy;
+#[path = "../real_data/mod.rs"]
+mod real_data;
 mod real_logs;
 mod sample;
 mod secrets;

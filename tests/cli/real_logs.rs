@@ -12,9 +12,7 @@ fn assert_counts(
     [requests, clients]: [u64; 2],
     [bucket, burst_3, fixed, counter, exact, strict]: [u64; 6],
 ) {
-    let Some(report) = on_real_logs(&[log], "replay -q 7/min -q 7/min~burst~3 -a all") else {
-        return;
-    };
+    let report = on_real_logs(&[log], "replay -q 7/min -q 7/min~burst~3 -a all");
     assert_eq!(
         [&report["requests"], &report["clients"], &report["skipped"]],
         [requests, clients, 0]
@@ -40,17 +38,20 @@ fn assert_counts(
 }
 
 #[test]
+#[ignore = "needs the files in RATECELL_DATA"]
 fn every_algorithm_denies_the_known_number_on_the_nasa_log() {
     assert_counts(NASA, [30_969, 2_365], [954, 7_300, 1_696, 2_786, 2_940, 3_053]);
 }
 
 #[test]
+#[ignore = "needs the files in RATECELL_DATA"]
 fn every_algorithm_denies_the_known_number_on_the_unordered_elastic_log() {
     assert_counts(ELASTIC, [10_000, 1_753], [1_455, 2_078, 2_176, 2_176, 2_176, 2_176]);
 }
 
 #[test]
+#[ignore = "needs the files in RATECELL_DATA"]
 fn logs_twenty_years_apart_add_up() {
-    let Some(report) = on_real_logs(&[ELASTIC, NASA], "replay -q 7/min") else { return };
+    let report = on_real_logs(&[ELASTIC, NASA], "replay -q 7/min");
     assert_eq!(report["results"][0]["denied"], 954 + 1_455);
 }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::Write;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use flate2::Compression;
@@ -128,13 +127,8 @@ pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-/// Runs `line` on real logs, which lie outside the repository. `None` if they are absent.
-pub fn on_real_logs(names: &[&str], line: &str) -> Option<Value> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data");
-    let paths: Vec<_> = names.iter().map(|name| folder.join(name)).collect();
-    if !paths.iter().all(|path| path.exists()) {
-        eprintln!("skipped: this checkout has no real logs beside it");
-        return None;
-    }
-    Some(finish(Scratch::new().command(line).arg("--json").args(paths)).json())
+/// Runs `line` on real logs, which lie outside the repository.
+pub fn on_real_logs(names: &[&str], line: &str) -> Value {
+    let paths = names.iter().map(|name| crate::real_data::path(name));
+    finish(Scratch::new().command(line).arg("--json").args(paths)).json()
 }

@@ -26,6 +26,8 @@ mod properties;
 mod quotas;
 mod races;
 mod racing_operations;
+#[path = "../real_data/mod.rs"]
+mod real_data;
 mod real_inputs;
 mod receipts;
 mod refund_contract;

@@ -1,6 +1,5 @@
-//! Recorded traffic and other limiters' own test vectors, where a checkout has them.
+//! Recorded traffic and other limiters' own test vectors.
 
-use std::path::Path;
 use std::time::Duration;
 
 use ratecell::{Algorithm, Limiter, ManualClock, Quota};
@@ -8,18 +7,14 @@ use serde_json::Value;
 
 use crate::support::*;
 
-fn read(name: &str) -> Option<String> {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data");
-    if !directory.is_dir() {
-        eprintln!("skipped: {} is not in this checkout", directory.display());
-        return None;
-    }
-    Some(std::fs::read_to_string(directory.join(name)).unwrap())
+fn read(name: &str) -> String {
+    std::fs::read_to_string(crate::real_data::path(name)).unwrap()
 }
 
 #[test]
+#[ignore = "needs the files in RATECELL_DATA"]
 fn buckets_agree_with_other_limiters_vectors() {
-    let Some(vectors) = read("peer-vectors.jsonl") else { return };
+    let vectors = read("peer-vectors.jsonl");
     assert_eq!(vectors.lines().count(), 18);
     let number = |value: &Value| value.as_u64().unwrap();
     let nanos = |value: &Value| Duration::from_nanos(number(value));
@@ -66,8 +61,9 @@ fn denials(mut requests: Vec<(u64, &str)>) -> Vec<usize> {
 }
 
 #[test]
+#[ignore = "needs the files in RATECELL_DATA"]
 fn a_day_of_nasa_traffic_gets_the_exact_denials() {
-    let Some(log) = read("nasa-1995-08-01.tsv") else { return };
+    let log = read("nasa-1995-08-01.tsv");
     let requests = log.lines().skip(1).map(|line| {
         let fields: Vec<&str> = line.split('\t').collect();
         (fields[2].parse().unwrap(), fields[0])
@@ -76,9 +72,10 @@ fn a_day_of_nasa_traffic_gets_the_exact_denials() {
 }
 
 #[test]
+#[ignore = "needs the files in RATECELL_DATA"]
 fn the_elastic_log_gets_the_exact_denials() {
     const MAY_2015: u64 = 1_430_438_400;
-    let Some(log) = read("elastic-2015.log") else { return };
+    let log = read("elastic-2015.log");
     let requests = log.lines().map(|line| {
         let (client, _) = line.split_once(' ').unwrap();
         // Every stamp reads like `17/May/2015:10:05:03 +0000`.

@@ -7,6 +7,8 @@ mod export;
 mod hot_path;
 mod labels;
 mod ranking;
+#[path = "../real_data/mod.rs"]
+mod real_data;
 mod spells;
 #[cfg(feature = "tracing")]
 mod trace;

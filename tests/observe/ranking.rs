@@ -177,11 +177,9 @@ proptest! {
 }
 
 #[test]
+#[ignore = "needs the files in RATECELL_DATA"]
 fn a_real_log_is_ranked_exactly_with_room_and_within_bounds_without() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/data/nasa-1995-08-01.tsv");
-    let Ok(log) = std::fs::read(path) else {
-        return eprintln!("skipped: {path} is missing");
-    };
+    let log = std::fs::read(crate::real_data::path("nasa-1995-08-01.tsv")).unwrap();
     let log = String::from_utf8_lossy(&log);
     let clock = ManualClock::new();
     clock.set(secs(807_256_800));
