@@ -1,12 +1,10 @@
 //! How often a new key finds no slot while the table is within its capacity.
 //!
-//! The long runs: `cargo test --release --test engine -- --ignored`.
+//! `.ci/run odds` does the long runs. It compiles this file alone, so nothing here may use `support`.
 
 use std::time::Duration;
 
-use ratecell::{Algorithm, Limiter, Outcome, Quota, WhenFull};
-
-use crate::support::*;
+use ratecell::{Algorithm, Limiter, ManualClock, Outcome, Quota, WhenFull};
 
 /// One new key a microsecond, each in debt for `in_debt` of them. Returns how many were refused.
 fn refusals(algorithm: Algorithm, capacity: u64, in_debt: u64, arrivals: u64) -> u64 {
@@ -15,14 +13,15 @@ fn refusals(algorithm: Algorithm, capacity: u64, in_debt: u64, arrivals: u64) ->
         .algorithm(algorithm)
         .seed(capacity)
         .when_full(WhenFull::Deny);
-    let (rig, step) = (Rig::build(builder), Duration::from_micros(1));
+    let (clock, step) = (ManualClock::new(), Duration::from_micros(1));
+    let limiter = builder.clock(clock.clone()).build().unwrap();
     let mut refused = 0;
     for key in 0..arrivals {
-        rig.clock.advance(step);
-        refused += u64::from(rig.check(key).outcome() == Outcome::TableFull);
+        clock.advance(step);
+        refused += u64::from(limiter.check(key).outcome() == Outcome::TableFull);
     }
     if refused == 0 {
-        assert_eq!(rig.keys_in_debt() as u64, in_debt, "the table was not kept at its load");
+        assert_eq!(limiter.keys_in_debt() as u64, in_debt, "the table was not kept at its load");
     }
     refused
 }

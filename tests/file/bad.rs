@@ -138,7 +138,7 @@ fn a_table_larger_than_its_tmpfs_is_an_error_from_build() {
         statistics.split_whitespace().filter_map(|it| it.parse::<usize>().ok()).product();
     if !statistics.starts_with("tmpfs") || !(2..builder.memory_bytes().unwrap() / 2).contains(&size)
     {
-        return eprintln!("skipped: /dev/shm is no tmpfs, or the table might fit");
+        return crate::leave_out("/dev/shm is no tmpfs, or the table might fit");
     }
     let directory = tempfile::tempdir_in("/dev/shm").unwrap();
     let error = builder.mapped(directory.path().join("t")).build().unwrap_err();

@@ -256,11 +256,11 @@ fn is_privileged() -> bool {
 
 #[test]
 fn a_member_of_a_files_group_cannot_take_it_from_the_others() {
+    if !is_privileged() {
+        return crate::leave_out("it needs root");
+    }
     alone("changes::a_member_of_a_files_group_cannot_take_it_from_the_others", || {
         const MEMBER: u32 = 4_321;
-        if !is_privileged() {
-            return println!("skipped: it needs root");
-        }
         let place = Place::new();
         let start = || place.builder(HUNDRED, 10).saved_in(place.path("s")).build().unwrap();
         drain(&start());
@@ -291,10 +291,10 @@ fn a_volume_whose_files_everybody_can_write_fails_at_the_first_build() {
 /// This is the way that macOS takes too: drafts have names, and a child reopens the file by its path.
 #[test]
 fn tables_are_made_joined_replaced_and_forked_without_proc() {
+    if !is_privileged() {
+        return crate::leave_out("it needs root");
+    }
     alone("changes::tables_are_made_joined_replaced_and_forked_without_proc", || {
-        if !is_privileged() {
-            return println!("skipped: it needs root");
-        }
         let place = Place::new();
         let builder = |capacity, name| Limiter::builder(HUNDRED, capacity).mapped(place.path(name));
         let running = builder(10, "t").build().unwrap();

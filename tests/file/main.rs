@@ -87,3 +87,12 @@ fn assert_fails<T>(result: Result<T, Error>, words: &str) {
     let message = result.err().expect("it should have failed").to_string();
     assert!(message.contains(words), "{message:?} lacks {words:?}");
 }
+
+/// Says that the calling test cannot run on this machine. `.ci/run` repeats such lines at its end.
+#[cfg(target_os = "linux")]
+fn leave_out(reason: &str) {
+    use std::io::Write;
+    let line = format!("left out {}: {reason}\n", std::thread::current().name().unwrap());
+    // Not `eprintln!`, whose output a passing test would swallow.
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
