@@ -33,8 +33,10 @@ fn a_table_at_capacity_takes_every_key_and_one_far_past_it_does_not() {
 }
 
 /// No refusal in 3·10^8 arrivals puts the odds below 1 in 10^8, with 95% confidence.
+/// `RATECELL_ARRIVALS` sets another number, as CI does to save time.
 fn assert_hardly_ever_full(algorithm: Algorithm, capacity: u64) {
-    assert_eq!(refusals(algorithm, capacity, capacity, capacity + 300_000_000), 0);
+    let arrivals = std::env::var("RATECELL_ARRIVALS").map_or(300_000_000, |it| it.parse().unwrap());
+    assert_eq!(refusals(algorithm, capacity, capacity, capacity + arrivals), 0);
 }
 
 #[test]
