@@ -112,6 +112,6 @@ impl<H: Host> Engine<'_, H> {
 
     #[inline(never)]
     fn check_alone(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
-        self.check(tag, cost, early)
+        self.check_prefetched(tag, cost, early)
     }
 }

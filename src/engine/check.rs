@@ -29,9 +29,26 @@ impl<'a, H: Host> Engine<'a, H> {
     /// Spends `cost` units of the key with this tag, or none. `early` is a reading of the clock that
     /// the caller took beforehand, which can admit the request but never deny it.
     #[inline(always)]
-    pub(crate) fn check(self, tag: u64, cost: u64, mut early: Option<Ticks>) -> Decision {
+    pub(crate) fn check(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
+        self.check_from_home(self.0.region().table.predicted_at_home(tag), tag, cost, early)
+    }
+
+    /// [`check`](Self::check) for a key whose home line is in the cache already.
+    #[inline(always)]
+    pub(crate) fn check_prefetched(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
+        self.check_from_home(self.0.region().table.likely_at_home(tag), tag, cost, early)
+    }
+
+    #[inline(always)]
+    fn check_from_home(
+        self,
+        at_home: Option<Found<'_>>,
+        tag: u64,
+        cost: u64,
+        mut early: Option<Ticks>,
+    ) -> Decision {
         let (region, cached) = (self.0.region(), self.0.cached_rule());
-        if let Some(found) = region.table.likely_at_home(tag) {
+        if let Some(found) = at_home {
             // Read after the cell: the cached rule is right for a word only if no quota change came
             // before that word.
             let changes = region.header.rules.changes();

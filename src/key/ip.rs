@@ -80,6 +80,29 @@ impl Key for Ipv6Addr {
     }
 }
 
+/// The address and the port, as the pair of them would be. An IPv6 address's flow and scope do not
+/// count. A sender chooses its port, so limit senders by [`IpPrefix::client`] of the address.
+impl Key for SocketAddr {
+    #[inline(always)]
+    fn write_key(&self, out: &mut KeyWriter<'_>) {
+        (self.ip(), self.port()).write_key(out);
+    }
+}
+
+impl Key for SocketAddrV4 {
+    #[inline(always)]
+    fn write_key(&self, out: &mut KeyWriter<'_>) {
+        (self.ip(), self.port()).write_key(out);
+    }
+}
+
+impl Key for SocketAddrV6 {
+    #[inline(always)]
+    fn write_key(&self, out: &mut KeyWriter<'_>) {
+        (self.ip(), self.port()).write_key(out);
+    }
+}
+
 impl Key for IpAddr {
     #[inline(always)]
     fn write_key(&self, out: &mut KeyWriter<'_>) {

@@ -167,7 +167,7 @@ impl Prepared<'_> {
     /// As [`Limiter::check_n`].
     #[inline(always)]
     pub fn check_n(&self, cost: u64) -> Decision {
-        self.limiter.engine().check(self.tag, cost, None)
+        self.limiter.engine().check_prefetched(self.tag, cost, None)
     }
 }
 

@@ -26,11 +26,16 @@
 //! A full table also takes slots that are not free. `engine/displace.rs` argues for that.
 
 use core::array;
+use core::hint::select_unpredictable;
 
 use super::geometry::GROUP_LINES;
 use super::{Cell, Epoch, Found, Group, LANES, Line, Places, Slot, Table, Window};
 use crate::platform::sync::{Ordering, fence};
 use crate::time::{END_OF_LIFE, MAX_WORD, Ticks, WORD_BITS};
+
+/// A new key takes its named lane if no other at home has been free this many times as long. If being
+/// free were enough, two keys that go idle between their checks would evict each other for ever.
+const NAMED_LANE_BONUS: u64 = 64;
 
 /// What the table needs to know about words and time.
 pub(crate) trait Expiry: Copy {
@@ -116,7 +121,7 @@ impl<'a> Table<'a> {
         let now = expiry.now();
         let pending = match found {
             Some(pending) => pending,
-            None => match self.choose_at_home(&window, now, expiry) {
+            None => match self.choose_at_home(tag, now, expiry) {
                 Ok(slot) => self.reserve(slot, window.home.1, tag, now, expiry)?,
                 Err(free_at_home) => match self.choose_in_groups(tag, free_at_home, now, expiry) {
                     Ok(slot) => self.reserve(slot, self.line(slot), tag, now, expiry)?,
@@ -133,7 +138,7 @@ impl<'a> Table<'a> {
     /// How long an absent key would have to wait for a slot.
     pub(crate) fn wait_for_room(&self, tag: u64, expiry: impl Expiry) -> Option<Ticks> {
         let now = expiry.now();
-        let free_at_home = self.choose_at_home(&self.window(tag), now, expiry).err()?;
+        let free_at_home = self.choose_at_home(tag, now, expiry).err()?;
         let wait = self.choose_in_groups(tag, free_at_home, now, expiry).err()?;
         if self.reclaim_window(tag, expiry) {
             return None;
@@ -144,19 +149,16 @@ impl<'a> Table<'a> {
 
     /// A free slot at home, or the time from which there is one.
     #[inline(always)]
-    fn choose_at_home(
-        &self,
-        window: &Window<'_>,
-        now: Ticks,
-        expiry: impl Expiry,
-    ) -> Result<Slot, Ticks> {
-        let (home, line) = window.home;
-        let oldest = Vacancy::oldest(self.survey(home, line, expiry));
-        if oldest.free_at() <= now {
-            Ok(Slot::new(home, oldest.lane()))
-        } else {
-            Err(oldest.free_at())
-        }
+    fn choose_at_home(&self, tag: u64, now: Ticks, expiry: impl Expiry) -> Result<Slot, Ticks> {
+        let (home, line) = self.home(tag);
+        let vacancies = self.survey(home, line, expiry);
+        let oldest = Vacancy::oldest(vacancies);
+        let longest_free = now.checked_sub(oldest.free_at()).ok_or(oldest.free_at())?;
+        let chosen = self.geometry.named_lane(tag).map_or(oldest, |lane| {
+            let is_stale = vacancies[lane].free_at() <= now - longest_free / NAMED_LANE_BONUS;
+            select_unpredictable(is_stale, vacancies[lane], oldest)
+        });
+        Ok(Slot::new(home, chosen.lane()))
     }
 
     /// A free slot in the emptier group, or how long until the window has one.

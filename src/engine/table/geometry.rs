@@ -11,6 +11,9 @@ const KEYS_PER_GROUP: usize = 32;
 const SPARE: usize = 8;
 /// Small tables get up to four times the home lines, within the 512 KiB that they may take.
 const MAX_EXTRA_LINES: usize = 7_000;
+/// 8 MiB, or about 250,000 keys. A guess at the lane pays only where a line comes from memory: on
+/// Zen 3 it cost 4% at 1,000 and at 100,000 keys, made no difference at 200,000 and gained at 400,000.
+const MOST_CACHED_LINES: usize = 1 << 17;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Geometry {
@@ -95,6 +98,13 @@ impl Geometry {
     #[inline(always)]
     pub(crate) fn home(&self, tag: u64) -> usize {
         ((u128::from(tag) * self.home_lines as u128) >> 64) as usize
+    }
+
+    /// In a large table, the lane at home that a new key prefers and that a check tries first. The key
+    /// may be in any other. It comes from the tag's lowest bits, which `home` does not use.
+    #[inline(always)]
+    pub(super) fn named_lane(&self, tag: u64) -> Option<usize> {
+        (self.home_lines > MOST_CACHED_LINES).then_some(tag as usize % LANES)
     }
 
     /// The first lines of two different groups, from bits that `home` has not used up.

@@ -11,6 +11,8 @@ mod geometry;
 mod notes;
 mod ring;
 mod scan;
+#[cfg(all(test, not(ratecell_loom)))]
+mod tests;
 mod window;
 
 pub(crate) use cell::{AtomicCell, Cell, Epoch};
@@ -121,9 +123,23 @@ impl<'a> Table<'a> {
     #[inline(always)]
     pub(crate) fn likely_at_home(&self, tag: u64) -> Option<Found<'a>> {
         let (home, line) = self.home(tag);
-        let lane = scan::likely_lane(line, tag);
-        let found = line.found(home, lane, line.cells[lane].load());
-        line.has_tag(lane, tag).then_some(found)
+        line.try_lane(home, scan::likely_lane(line, tag), tag)
+    }
+
+    /// [`likely_at_home`](Self::likely_at_home), for a line that nobody has prefetched.
+    ///
+    /// While the address of a CAS depends on a line that is still loading, the CPU gets no further
+    /// than the next check's reading of the clock. In a large table the key's
+    /// [named lane](Geometry::named_lane) is therefore tried behind a branch. The CPU guesses that the
+    /// key is there, and starts on the cache misses of the checks that follow.
+    #[inline(always)]
+    pub(crate) fn predicted_at_home(&self, tag: u64) -> Option<Found<'a>> {
+        let (home, line) = self.home(tag);
+        let lane = match self.geometry.named_lane(tag) {
+            Some(named) if line.has_tag(named, tag) => named,
+            _ => scan::likely_lane(line, tag),
+        };
+        line.try_lane(home, lane, tag)
     }
 
     /// The key's live slot; failing that, one where it is pending.

@@ -28,6 +28,13 @@ impl Line {
         Found { slot: Slot::new(index, lane), cell: &self.cells[lane], seen }
     }
 
+    /// The lane's cell, if the lane has `tag` once that is read. `index` is this line's own.
+    #[inline(always)]
+    pub(super) fn try_lane(&self, index: usize, lane: usize, tag: u64) -> Option<Found<'_>> {
+        let found = self.found(index, lane, self.cells[lane].load());
+        self.has_tag(lane, tag).then_some(found)
+    }
+
     /// The lane's cell, if it belongs to `tag`.
     #[inline(always)]
     pub(super) fn read(&self, lane: usize, tag: u64) -> Option<Cell> {
