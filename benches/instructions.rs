@@ -21,13 +21,14 @@ const PASSES: usize = 20;
 type Case = fn() -> Option<usize>;
 
 #[rustfmt::skip]
-const CASES: [(&str, Case); 25] = [
+const CASES: [(&str, Case); 26] = [
     ("gcra-default-clock", default_clock),
     ("gcra", || algorithm(Algorithm::Gcra)),
     ("gcra-string", || known(frozen(roomy()), |index| format!("api-key-{index:024}"))),
     ("gcra-ip-address", || known(frozen(roomy()), |index| IpAddr::from(Ipv4Addr::from(index as u32)))),
     ("gcra-denied", denied),
     ("gcra-remaining", remaining),
+    ("gcra-timestamp", timestamp),
     ("gcra-two-limits", || two_limits(frozen, roomy())),
     ("gcra-two-limits-denied", || two_limits(frozen, Quota::per_day(1))),
     ("gcra-two-limits-default-clock", two_limits_on_the_default_clock),
@@ -120,6 +121,14 @@ fn default_clock() -> Option<usize> {
 fn denied() -> Option<usize> {
     let (limiter, keys) = filled(frozen(Quota::per_day(1)), |index| index);
     count_passes(&keys, |keys| keys.len() - allowed(&limiter, keys))
+}
+
+fn timestamp() -> Option<usize> {
+    let (limiter, keys) = (frozen(roomy()).build().unwrap(), Vec::from_iter(0..KEYS));
+    let stamp = limiter.clock().unix_time();
+    assert_eq!(allowed(&limiter, &keys), keys.len());
+    let is_allowed = |key: &&u64| limiter.check_at(*key, 1, black_box(stamp)).is_allowed();
+    count_passes(&keys, |keys| keys.iter().filter(is_allowed).count())
 }
 
 fn remaining() -> Option<usize> {

@@ -30,6 +30,7 @@ PROTOCOLS = [
     "engine/crashes.rs",
     "engine/displace.rs",
     "engine/doubts.rs",
+    "engine/early.rs",
     "engine/floors.rs",
     "engine/full.rs",
     "engine/lockout.rs",

@@ -6,6 +6,7 @@
 //! | To | Use |
 //! |---|---|
 //! | check one key, or many | [`Limiter::check`], [`Limiter::check_batch`] |
+//! | judge a packet or an event by its own time | [`Limiter::check_at`], [`Limits::check_each_at`] |
 //! | pick an algorithm, a clock or a file | [`Builder`] |
 //! | give clients different quotas | [`Limiter::plan`] |
 //! | refund, settle or force a charge | [`Ledger`] |
@@ -49,7 +50,7 @@ mod wait;
 pub use adjust::Control;
 #[cfg(feature = "std")]
 pub use clock::CachedClock;
-pub use clock::{Clock, ClockSource, ManualClock, Moment};
+pub use clock::{Clock, ClockSource, ManualClock, Moment, Timestamp};
 pub use decision::{Decision, Denied, Outcome};
 pub use key::Key;
 pub use limiter::{Builder, GlobalLimiter, Limiter, Lockout, Prepared, WhenFull};

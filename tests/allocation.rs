@@ -71,6 +71,7 @@ fn no_key_or_batch_allocates_even_on_a_threads_first_check() {
             read(limiter.check((address, IpPrefix::client(address), long.as_bytes())));
             read(limiter.check(Hashed((&long, 'x'))));
             read(limiter.check_at(7, 1, limiter.now()));
+            read(limiter.check_at(8, 1, std::time::SystemTime::now()));
             limiter.check_batch(0..500, |_, decision| read(decision));
             limiter.check_batch_n((0..500).map(|key| (key, 3)), |_, decision| read(decision));
         };

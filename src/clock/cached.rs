@@ -72,6 +72,10 @@ impl CachedClock {
         Self { dial: clock.dial.clone(), source: None }
     }
 
+    pub(super) fn source(&self) -> Option<&Timeline> {
+        self.source.as_deref()
+    }
+
     pub(super) fn dial(&self) -> &Arc<Dial> {
         &self.dial
     }

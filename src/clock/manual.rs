@@ -62,8 +62,9 @@ impl ManualClock {
 
     /// Moves the clock to a time since the Unix epoch, unless it is past that already.
     ///
-    /// Call it with each event's timestamp before the check, from any thread, to judge events by
-    /// their own times. One that comes out of order is judged as of the latest before it.
+    /// Any thread may call it. A time that is wrongly far ahead stops the clock until others have caught
+    /// up, so give it only times that you trust, and pass the rest to
+    /// [`check_at`](crate::Limiter::check_at).
     ///
     /// ```
     /// use ratecell::{Limiter, ManualClock, Quota};

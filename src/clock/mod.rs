@@ -10,12 +10,14 @@ mod counter;
 mod custom;
 mod dial;
 mod manual;
+mod moment;
 #[cfg_attr(not(feature = "std"), path = "no_os.rs")]
 mod os;
 mod shared;
 #[cfg(feature = "tokio")]
 mod sleep;
 mod spans;
+mod stamps;
 mod system;
 #[cfg(all(test, not(ratecell_loom)))]
 mod tests;
@@ -26,12 +28,13 @@ use core::time::Duration;
 
 pub use cached::CachedClock;
 pub use manual::ManualClock;
+pub use moment::Moment;
 pub(crate) use shared::{Home, SharedTime};
 #[cfg(feature = "tokio")]
 pub(crate) use sleep::Sleep;
 #[cfg(all(feature = "file", any(target_os = "linux", target_os = "macos")))]
 pub(crate) use spans::SPAN;
-pub use timeline::Moment;
+pub use stamps::Timestamp;
 pub(crate) use timeline::{CounterReading, Timeline};
 
 use custom::Custom;

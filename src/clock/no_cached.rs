@@ -2,12 +2,16 @@
 
 use alloc::sync::Arc;
 
-use super::Dial;
+use super::{Dial, Timeline};
 
 #[derive(Clone, Debug)]
 pub enum CachedClock {}
 
 impl CachedClock {
+    pub(super) fn source(&self) -> Option<&Timeline> {
+        match *self {}
+    }
+
     pub(super) fn dial(&self) -> &Arc<Dial> {
         match *self {}
     }

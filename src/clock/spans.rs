@@ -30,7 +30,7 @@ pub(crate) const STEERING: u64 = 4_096;
 const OUT_OF_STEP: Ticks = crate::time::SECOND;
 
 /// A sample that took longer than this was interrupted, and its clocks do not belong together.
-const WIDEST_SAMPLE: Ticks = 20 * MICROSECOND;
+pub(crate) const WIDEST_SAMPLE: Ticks = 20 * MICROSECOND;
 
 /// A steady clock that is further behind than this has been set back, and is not waited for.
 const LONGEST_PAUSE: Ticks = 100 * SPAN;
@@ -114,6 +114,12 @@ impl Spans {
     #[inline(always)]
     pub(crate) fn offset(&self) -> u64 {
         self.offset.load(Ordering::Acquire)
+    }
+
+    /// Whether the limiter's life ends within the current span, so that no other will be opened.
+    #[inline]
+    pub(crate) fn have_ended(&self) -> bool {
+        self.end.load(Ordering::Acquire) >= END_OF_LIFE
     }
 
     /// The time, in a new span if need be. `origin` is what [`begin`](Self::begin) returned, and

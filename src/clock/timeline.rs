@@ -7,6 +7,7 @@ use crossbeam_utils::CachePadded;
 
 use super::shared::{Home, Link, SharedTime};
 use super::spans::Clocks;
+use super::stamps::Stamps;
 use super::system::{System, scaled};
 use super::{Choice, Clock, Dial, counter};
 use crate::Error;
@@ -16,39 +17,9 @@ use crate::time::{self, END_OF_LIFE, TICKS_PER_NANO, Ticks};
 
 const LIFE_IN_NANOS: u64 = END_OF_LIFE / TICKS_PER_NANO;
 
-/// A reading of a limiter's clock, for [`Limiter::check_at`](crate::Limiter::check_at).
-///
-/// Any limiter on the same clock can use it. A limiter on another clock reads its own instead.
-#[derive(Clone, Copy, Debug)]
-pub struct Moment {
-    /// For the timeline that read it.
-    time: Ticks,
-    timeline: u64,
-    /// For other timelines on the same clock.
-    reading: u64,
-    clock: u64,
-}
-
-impl Moment {
-    /// Whether the limiter that read this was following its clock.
-    ///
-    /// A limiter's life runs from 366 days before it was built to 3,660 days after. Beyond either
-    /// end its time stands still, and nothing refills.
-    ///
-    /// ```
-    /// use ratecell::{Limiter, ManualClock, Quota};
-    /// use std::time::Duration;
-    ///
-    /// let clock = ManualClock::new();
-    /// let limiter = Limiter::builder(Quota::per_second(1), 100).clock(clock.clone()).build()?;
-    /// assert!(limiter.now().is_within_life());
-    /// clock.set(Duration::ZERO);
-    /// assert!(!limiter.now().is_within_life());
-    /// # Ok::<(), ratecell::Error>(())
-    /// ```
-    pub fn is_within_life(&self) -> bool {
-        0 < self.time && self.time < END_OF_LIFE
-    }
+#[inline(always)]
+pub(super) fn is_within_life(time: Ticks) -> bool {
+    0 < time && time < END_OF_LIFE
 }
 
 /// The CPU's counter, once a timeline has needed it.
@@ -63,18 +34,19 @@ pub(crate) struct CounterReading {
 pub(crate) struct Timeline {
     /// The CPU counter's, or 0 if that is not the clock.
     scale: u64,
-    shared: Link,
+    pub(super) shared: Link,
     /// A manual or a cached clock's. For other clocks it is abandoned, which saves a test.
     dial: Arc<Dial>,
     /// Set for the CPU's counter and the OS's clock.
-    system: Option<System>,
+    pub(super) system: Option<System>,
     /// A copy from `shared`, unless the life was resumed.
     origin: i64,
     /// `LIFE_IN_NANOS`, which is too wide for an instruction to hold.
     life: u64,
-    id: u64,
+    pub(super) id: u64,
     /// Timelines with the same one understand each other's readings.
-    clock_id: u64,
+    pub(super) clock_id: u64,
+    pub(super) stamps: Arc<CachePadded<Stamps>>,
     clock: Clock,
 }
 
@@ -120,6 +92,7 @@ impl Timeline {
             life: LIFE_IN_NANOS,
             id: serial_number(),
             clock_id,
+            stamps: Arc::default(),
             clock,
         })
     }
@@ -151,6 +124,27 @@ impl Timeline {
             unlikely();
             self.now_by_call()
         })
+    }
+
+    /// [`loose_now`](Self::loose_now), unless the time [stands still](Self::stands_still). Only a reading
+    /// that takes a call can be outside the limiter's life, so the usual one tests nothing more.
+    #[inline(always)]
+    pub(crate) fn running_now(&self) -> Option<Ticks> {
+        let usual = self.now_by(|| scaled(counter::read(), self.scale));
+        if usual.is_some() {
+            return usual;
+        }
+        unlikely();
+        Some(self.now_by_call()).filter(|&now| is_within_life(now))
+    }
+
+    /// Whether the clock is outside the limiter's life.
+    #[inline]
+    pub(crate) fn stands_still(&self) -> bool {
+        match self.system {
+            Some(_) => self.shared.spans.have_ended(),
+            None => !is_within_life(self.loose_now()),
+        }
     }
 
     /// [`loose_now`](Self::loose_now) of each timeline, for one reading of the CPU's counter. `None` if
@@ -218,46 +212,9 @@ impl Timeline {
 
     /// For a clock that tells Unix time itself.
     #[inline]
-    fn ticks_at(&self, unix_nanos: u64) -> Ticks {
+    pub(super) fn ticks_at(&self, unix_nanos: u64) -> Ticks {
         let elapsed = unix_nanos.wrapping_sub(self.origin as u64) as i64;
         elapsed.clamp(0, LIFE_IN_NANOS as i64) as u64 * TICKS_PER_NANO
-    }
-
-    #[inline]
-    pub(crate) fn moment(&self) -> Moment {
-        let (time, reading);
-        if self.system.is_some() {
-            time = self.loose_now();
-            reading = time.wrapping_sub(self.shared.spans.offset());
-        } else {
-            reading = self.clock.unix_nanos();
-            time = self.ticks_at(reading);
-        }
-        Moment { time, timeline: self.id, reading, clock: self.clock_id }
-    }
-
-    #[inline(always)]
-    pub(crate) fn time_of(&self, moment: Moment) -> Ticks {
-        if moment.timeline == self.id {
-            return moment.time;
-        }
-        self.time_of_reading(moment.reading, moment.clock)
-    }
-
-    #[inline(never)]
-    fn time_of_reading(&self, reading: u64, clock_id: u64) -> Ticks {
-        if clock_id != self.clock_id {
-            return self.now();
-        }
-        if self.system.is_none() {
-            return self.ticks_at(reading);
-        }
-        let spans = &self.shared.spans;
-        // A reading from before the counter jumped may seem to come from any time.
-        spans.within_span(|| reading).unwrap_or_else(|| {
-            let now = self.now();
-            reading.wrapping_add(spans.offset()).min(now)
-        })
     }
 
     /// The time since the Unix epoch, which does not step with the wall clock.

@@ -50,6 +50,10 @@ impl fmt::Display for Denied {
             Outcome::TableFull => f.write_str("the limiter has no room for another key"),
             Outcome::LockedOut => f.write_str("locked out after too many denials"),
             Outcome::Unavailable => f.write_str("the store of limits did not answer"),
+            Outcome::ClockOutOfRange => f.write_str(
+                "the limiter's time stands still: its clock is over a year before, or ten years after, \
+                 what it read when the limiter was built; set the clock before building",
+            ),
             _ => f.write_str("over the rate limit"),
         }?;
         self.retry_after().map_or(Ok(()), |wait| write!(f, "; retry in {wait:?}"))

@@ -36,6 +36,9 @@ pub enum Outcome {
     /// Denied: a shared store did not answer, and its outage policy is to deny, or the cost is above
     /// this process's share.
     Unavailable,
+    /// Denied: the clock reads a time outside the limiter's [life](crate::Moment::is_within_life), so
+    /// nothing refills. Most often the clock had not been set when the limiter was built.
+    ClockOutOfRange,
 }
 
 /// Whether a request may go ahead, and the state of its budget.
@@ -256,6 +259,12 @@ impl Decision {
     #[inline(always)]
     pub(crate) fn beginning_lockout(self) -> Self {
         Self { flags: self.flags | BEGAN_LOCKOUT, ..self }
+    }
+
+    #[cold]
+    pub(crate) fn by_a_stopped_clock(self) -> Self {
+        let outcome = Outcome::ClockOutOfRange;
+        Self::known(Figures { outcome, retry_after: None, ..self.figures() })
     }
 
     pub(crate) fn beginning_in_debt(self) -> Self {

@@ -50,8 +50,9 @@ impl<H: Host> Engine<'_, H> {
         while let &[(tag, cost), ref rest @ ..] = requests {
             if let Some(found) = self.0.region().table.likely_at_home(tag)
                 && self.cached_rule_suffices()
-                && let Some(admission) =
-                    self.try_known_key(&bucket, |&it| it, (tag, cost.into()), found, &mut Some(now))
+                && bucket.can_hold(cost.into())
+                && let word = found.seen.unchecked_word_in(self.0.cached_rule().epoch)
+                && let Ok(admission) = self.charge(&bucket, cost.into(), found, (word, now))
             {
                 each(admission);
                 requests = rest;

@@ -26,8 +26,8 @@ use crate::{Decision, Outcome};
 const PAUSES_AFTER_A_RACE: u32 = 31;
 
 impl<'a, H: Host> Engine<'a, H> {
-    /// Spends `cost` units of the key with this tag, or none. `early` is a reading of the clock that
-    /// the caller took beforehand, which can admit the request but never deny it.
+    /// Spends `cost` units of the key with this tag, or none. `early` is the request's own time, which
+    /// is not after the present. `early.rs` says how it dates the charge. Only the present can deny.
     #[inline(always)]
     pub(crate) fn check(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
         self.check_from_home(self.0.region().table.predicted_at_home(tag), tag, cost, early)
@@ -45,14 +45,13 @@ impl<'a, H: Host> Engine<'a, H> {
         at_home: Option<Found<'_>>,
         tag: u64,
         cost: u64,
-        mut early: Option<Ticks>,
+        early: Option<Ticks>,
     ) -> Decision {
         let (region, cached) = (self.0.region(), self.0.cached_rule());
         if let Some(found) = at_home {
             // Read after the cell: the cached rule is right for a word only if no quota change came
             // before that word.
             let changes = region.header.rules.changes();
-            let early = &mut early;
             if changes < cached.whole_bucket_until {
                 let (bucket, simplified) = (&cached.whole_bucket, Bucket::in_whole_ticks);
                 if let Some(decision) =
@@ -92,16 +91,15 @@ impl<'a, H: Host> Engine<'a, H> {
     /// One attempt on a cell that the caller has read. `None` if that attempt decides nothing.
     ///
     /// `simplified` copies the meter with what the caller knows of it as constants, so that the
-    /// compiler drops the other cases. `early` is emptied once it has been tried, so that a second
-    /// attempt reads the clock.
+    /// compiler drops the other cases.
     #[inline(always)]
-    pub(super) fn try_known_key<M: Meter>(
+    fn try_known_key<M: Meter>(
         self,
         meter: &M,
         simplified: impl FnOnce(&M) -> M,
         (tag, cost): (u64, u64),
         found: Found<'_>,
-        early: &mut Option<Ticks>,
+        early: Option<Ticks>,
     ) -> Option<Decision> {
         let word = found.seen.unchecked_word_in(self.0.cached_rule().epoch);
         let is_word = M::REFUSES_NON_WORDS || word <= MAX_WORD;
@@ -111,11 +109,9 @@ impl<'a, H: Host> Engine<'a, H> {
         if !M::IS_INLINED {
             // Passing `found` itself would keep it in memory on the inlined path too.
             let read = (found.slot, found.seen);
-            return Some(self.check_known_key(meter, tag, cost, *early, read).rebuilt(cost));
+            return Some(self.check_known_key(meter, tag, cost, early, read).rebuilt(cost));
         }
-        // Not `unwrap_or_else`, whose closure was not inlined and cost a window's check 8 instructions.
-        let now = if let Some(now) = *early { now } else { self.0.loose_now() };
-        self.charge_or_deny(&simplified(meter), cost, found, (word, now), early.take().is_none())
+        self.charge_or_deny(&simplified(meter), cost, (found, word), early)
     }
 
     /// Decides for a key whose cell the caller has read: one attempt, and then as many as it takes.
@@ -132,13 +128,11 @@ impl<'a, H: Host> Engine<'a, H> {
         let found = Found { slot, cell: self.0.region().table.cell(slot), seen };
         let word = seen.unchecked_word_in(self.0.cached_rule().epoch);
         if !meter.is_unfinished(word)
-            && let now = early.unwrap_or_else(|| self.0.loose_now())
-            && let Some(decision) =
-                self.charge_or_deny(meter, cost, found, (word, now), early.is_none())
+            && let Some(decision) = self.charge_or_deny(meter, cost, (found, word), early)
         {
             return decision;
         }
-        self.check_from_scratch(tag, cost, None)
+        self.check_from_scratch(tag, cost, early)
     }
 
     /// Looks for the key in all of its slots, and gives it one if it is new. A check comes here if
@@ -162,9 +156,10 @@ impl<'a, H: Host> Engine<'a, H> {
                 return self.check_known_key(meter, tag, cost, early, (slot, seen));
             }
             Some(Lookup::New(found, now)) => {
+                let now = early.map_or(now, |early| self.date_for_new_key(early).min(now));
                 if self.no_absent_key_owes(now)
                     && self.cached_rule_suffices()
-                    && let Some(decision) = self.charge_or_deny(meter, cost, found, (0, now), false)
+                    && let Ok(decision) = self.charge(meter, cost, found, (0, now))
                 {
                     return decision;
                 }
@@ -179,40 +174,62 @@ impl<'a, H: Host> Engine<'a, H> {
             }
             _ => {}
         }
-        self.check_from_scratch(tag, cost, None)
+        self.check_from_scratch(tag, cost, early)
     }
 
-    /// Swaps in the word that has `cost` charged, or denies the request.
+    /// Charges a key whose cell has `word`, or denies the request.
     ///
-    /// `None` if another thread changed the cell first. Also `None` for a denial that a later
-    /// reading of the clock might turn into an admission: one that is narrow, or any unless
-    /// `may_deny`, which says that `now` was read after the cell.
+    /// `None` if another thread changed the cell first, or the clock is outside the limiter's life.
+    /// Also `None` if the request fits after `early`, or might fit by a later reading of the clock.
     #[inline(always)]
     fn charge_or_deny<M: Meter>(
         self,
         meter: &M,
         cost: u64,
+        (found, word): (Found<'_>, u64),
+        early: Option<Ticks>,
+    ) -> Option<Decision> {
+        // Not `unwrap_or_else`, whose closure was not inlined and cost a window's check 8 instructions.
+        let now = if let Some(now) = early { now } else { self.0.running_now()? };
+        let mut state = match self.charge(meter, cost, found, (word, now)) {
+            Ok(admission) => return Some(admission),
+            Err(lacking) => lacking?,
+        };
+        if early.is_some() {
+            state.now = self.0.running_now()?;
+        }
+        if !meter.denies_despite_clock_slack(state, cost) {
+            return None;
+        }
+        let balance = meter.balance(state, cost);
+        // The ring belongs to the word only if the cell has not moved on.
+        (!M::HAS_RING || found.cell.load() == found.seen).then_some(Decision::new(
+            Outcome::Limited,
+            cost,
+            balance,
+        ))
+    }
+
+    /// Swaps in the word that has `cost` charged. The error is the state that lacks the cost, or `None`
+    /// if another thread changed the cell first.
+    #[inline(always)]
+    pub(super) fn charge<M: Meter>(
+        self,
+        meter: &M,
+        cost: u64,
         Found { slot, cell, seen }: Found<'_>,
         (word, now): (u64, Ticks),
-        may_deny: bool,
-    ) -> Option<Decision> {
+    ) -> Result<Decision, Option<State<'a>>> {
         let ring = if M::HAS_RING { self.0.region().table.ring(slot) } else { Ring::EMPTY };
         let (state, epoch) = (State { word, ring, now }, self.0.cached_rule().epoch);
-        if let Some((next, balance)) = meter.charge(state, cost) {
-            let (timing, veil) = (Timing::Early, None);
-            let snapshot = Snapshot { slot, cell, seen, epoch, state, timing, veil };
-            if let Some(decision) = snapshot.admit_with(meter, cost, next, || balance) {
-                return Some(decision);
-            }
-            stand_back();
-        } else if may_deny && meter.denies_despite_clock_slack(state, cost) {
-            let balance = meter.balance(state, cost);
-            // The ring belongs to the word only if the cell has not moved on.
-            if !M::HAS_RING || cell.load() == seen {
-                return Some(Decision::new(Outcome::Limited, cost, balance));
-            }
+        let Some((next, balance)) = meter.charge(state, cost) else { return Err(Some(state)) };
+        let (timing, veil) = (Timing::Early, None);
+        let snapshot = Snapshot { slot, cell, seen, epoch, state, timing, veil };
+        if let Some(admission) = snapshot.admit_with(meter, cost, next, || balance) {
+            return Ok(admission);
         }
-        None
+        stand_back();
+        Err(None)
     }
 
     /// Whether the handle's cached rule alone decides for the cells that were read before this call.
@@ -254,14 +271,15 @@ impl<'a, H: Host> Engine<'a, H> {
         self,
         tag: u64,
         cost: u64,
-        mut early: Option<Ticks>,
+        early: Option<Ticks>,
         mut attempt: impl FnMut(Snapshot<'_>, &Rule) -> Option<Decision>,
     ) -> Decision {
         let (table, mut is_first, mut may_reclaim) = (&self.0.region().table, true, true);
         let need = if cost == 0 { Need::Record } else { Need::Request };
+        let mut date = early;
         loop {
             let place = match table.find_or_claim(tag, self) {
-                Some(Lookup::Live(found)) => Ok((found, self.time(early, is_first))),
+                Some(Lookup::Live(found)) => Ok((found, self.time(date, is_first))),
                 Some(Lookup::New(found, _)) => match self.time_for_new_key(found) {
                     Some(Ok(now)) if self.has_unpaid_floors(now) => {
                         match self.start_from_floor((tag, cost), found, &mut attempt) {
@@ -269,7 +287,10 @@ impl<'a, H: Host> Engine<'a, H> {
                             None => continue,
                         }
                     }
-                    Some(start) => start.map(|now| (found, (now, Timing::After))),
+                    Some(start) => start.map(|now| {
+                        date = date.map(|date| self.date_for_new_key(date)).filter(|&it| it < now);
+                        (found, date.map_or((now, Timing::After), |date| (date, Timing::Early)))
+                    }),
                     None => continue,
                 },
                 Some(Lookup::Full(_))
@@ -284,7 +305,13 @@ impl<'a, H: Host> Engine<'a, H> {
                 None => continue,
             };
             let decision = match place {
-                Ok((found, time)) => self.with_snapshot(found, time, &mut attempt),
+                Ok((found, time)) => self.with_snapshot(found, time, |snapshot, rule| {
+                    if let Some(early) = early.filter(|_| date.is_some()) {
+                        date = self.date_that_fits(early, (snapshot.state, rule), cost);
+                        date.filter(|&date| date == snapshot.state.now)?;
+                    }
+                    attempt(snapshot, rule)
+                }),
                 Err(why) => self.fall_back(why, cost, cost > 0),
             };
             if let Some(decision) = decision {
@@ -293,7 +320,7 @@ impl<'a, H: Host> Engine<'a, H> {
             if !is_first {
                 stand_back();
             }
-            (early, is_first) = (None, false);
+            is_first = false;
         }
     }
 

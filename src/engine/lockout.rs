@@ -167,7 +167,7 @@ impl<'a, H: Host> Engine<'a, H> {
     #[inline(always)]
     pub(crate) fn counting_denials(self, tag: u64, decide: impl FnOnce() -> Decision) -> Decision {
         let watched = self.lockouts().map(|lockouts| (lockouts.watch(tag), lockouts));
-        let decision = decide();
+        let decision = self.blaming_the_clock(decide());
         let watched = watched.filter(|_| decision.outcome() == Outcome::Limited);
         match watched.and_then(|(watch, lockouts)| lockouts.strike(tag, &watch)) {
             Some((left, true)) => lengthened(decision, Outcome::Limited, left).beginning_lockout(),

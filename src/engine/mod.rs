@@ -10,6 +10,7 @@ mod check;
 mod crashes;
 mod displace;
 mod doubts;
+mod early;
 mod floors;
 mod full;
 #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
@@ -55,6 +56,10 @@ pub(crate) trait Host {
 
     /// The time, perhaps from just before the loads that precede the call: see `CLOCK_SLACK`.
     fn loose_now(&self) -> Ticks;
+    /// [`loose_now`](Self::loose_now), unless the time stands still outside the limiter's life.
+    fn running_now(&self) -> Option<Ticks>;
+    /// Whether it does. This may spare a reading of the clock.
+    fn stands_still(&self) -> bool;
     /// The time, no earlier than the loads that precede the call.
     fn now(&self) -> Ticks;
     fn can_step_back(&self) -> bool;

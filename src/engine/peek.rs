@@ -5,11 +5,19 @@ use super::full::NoSlot;
 use super::snapshot::{denial, unspent};
 use super::table::{Found, Ring};
 use super::{Engine, Host, Snapshot};
-use crate::Decision;
+use crate::{Decision, Outcome};
 
 impl<'a, H: Host> Engine<'a, H> {
     pub(crate) fn peek(self, tag: u64, cost: u64) -> Decision {
-        self.locked_out(tag, cost).unwrap_or_else(|| self.peek_quota(tag, cost))
+        self.locked_out(tag, cost)
+            .unwrap_or_else(|| self.blaming_the_clock(self.peek_quota(tag, cost)))
+    }
+
+    /// While the time stands still nothing refills, so a denial says that, and promises no end.
+    #[inline(always)]
+    pub(super) fn blaming_the_clock(self, decision: Decision) -> Decision {
+        let needs_time = matches!(decision.outcome(), Outcome::Limited | Outcome::TableFull);
+        if needs_time && self.0.stands_still() { decision.by_a_stopped_clock() } else { decision }
     }
 
     /// A known key's cell, if the cached rule judges it and nothing else has a say. `None` proves

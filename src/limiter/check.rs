@@ -1,7 +1,8 @@
 //! Checks and peeks: each hashes its key, and leaves the rest to the engine.
 
+use crate::clock::CounterReading;
 use crate::engine::CHUNK;
-use crate::{Decision, Key, Limiter, Moment};
+use crate::{Decision, Key, Limiter, Moment, Timestamp};
 
 impl Limiter {
     /// Spends one unit of the key's budget, if it has one. Under a limit on
@@ -23,23 +24,39 @@ impl Limiter {
         self.shared.timeline.moment()
     }
 
-    /// [`check_n`](Self::check_n) with a time already read, so that many checks share one reading.
+    /// [`check_n`](Self::check_n) as of the request's own `time`: the kernel's stamp on a packet, an
+    /// event's time, or one reading of [`now`](Self::now) for many checks.
     ///
-    /// A known key is admitted at that time, and its figures count from it. A denial or a new key
-    /// reads the clock again, so an old reading never denies wrongly. It does date the charge
-    /// early: in real time, a key can run ahead of its quota by the refill of the reading's age.
+    /// A request that fits at that time is charged as of then, and its figures count from then. So a
+    /// client that keeps to its quota is admitted, however its requests bunch up in a queue. Only the
+    /// limiter's present can deny, and a time that is ahead of the present counts as the present.
+    ///
+    /// In real time, a key can run ahead of its quota by the refill of the stamp's age.
     ///
     /// ```
-    /// # let limiter = ratecell::Limiter::new(ratecell::Quota::per_second(10), 100)?;
-    /// let now = limiter.now();
-    /// for sender in [7, 8, 7] {
-    ///     assert!(limiter.check_at(sender, 1, now).is_allowed());
+    /// use ratecell::{Limiter, Quota};
+    /// use std::time::{Duration, SystemTime};
+    ///
+    /// let limiter = Limiter::new(Quota::per_minute(1), 100)?;
+    /// let minutes_ago = |minutes: u64| SystemTime::now() - Duration::from_secs(60 * minutes);
+    /// for sent in [minutes_ago(4), minutes_ago(2), minutes_ago(0)] {
+    ///     assert!(limiter.check_at("ann", 1, sent).is_allowed());
     /// }
+    /// let next_hour = SystemTime::now() + Duration::from_secs(3_600);
+    /// assert!(!limiter.check_at("ann", 1, next_hour).is_allowed());
     /// # Ok::<(), ratecell::Error>(())
     /// ```
     #[inline(always)]
-    pub fn check_at(&self, key: impl Key, cost: u64, now: Moment) -> Decision {
-        self.engine().check(self.hasher.hash(&key), cost, Some(self.shared.timeline.time_of(now)))
+    pub fn check_at(&self, key: impl Key, cost: u64, time: impl Timestamp) -> Decision {
+        let date = self.shared.timeline.date(time.into_stamp(), &mut CounterReading::default());
+        self.engine().check(self.hasher.hash(&key), cost, Some(date))
+    }
+
+    /// How many [timestamps](Self::check_at) this process has passed that were over a second from the
+    /// limiter's clock, plans' included. If it rises, they come from another clock, or the caller is far
+    /// behind.
+    pub fn stray_timestamps(&self) -> u64 {
+        self.shared.timeline.strays()
     }
 
     /// What [`check`](Self::check) would answer. Nothing is spent, so `remaining` is the balance now.

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{Decision, Error, Limiter, Quota};
+use crate::{Decision, Error, Limiter, Quota, Timestamp};
 
 /// A limiter without keys. Clones share the budget.
 ///
@@ -38,6 +38,17 @@ impl GlobalLimiter {
     #[inline]
     pub fn check_n(&self, cost: u64) -> Decision {
         self.0.check_n((), cost)
+    }
+
+    /// As [`Limiter::check_at`].
+    #[inline]
+    pub fn check_at(&self, cost: u64, time: impl Timestamp) -> Decision {
+        self.0.check_at((), cost, time)
+    }
+
+    /// As [`Limiter::stray_timestamps`].
+    pub fn stray_timestamps(&self) -> u64 {
+        self.0.stray_timestamps()
     }
 
     /// What [`check`](Self::check) would answer. Nothing is spent.

@@ -106,6 +106,16 @@ impl Host for Limiter {
     }
 
     #[inline(always)]
+    fn running_now(&self) -> Option<Ticks> {
+        self.shared.timeline.running_now()
+    }
+
+    #[inline(always)]
+    fn stands_still(&self) -> bool {
+        self.shared.timeline.stands_still()
+    }
+
+    #[inline(always)]
     fn now(&self) -> Ticks {
         self.shared.timeline.now()
     }

@@ -114,7 +114,7 @@ impl Counter {
             Outcome::TableFull => Kind::TableFull,
             Outcome::Untracked => Kind::Untracked,
             Outcome::LockedOut => Kind::LockedOut,
-            Outcome::Unavailable => Kind::Unavailable,
+            Outcome::Unavailable | Outcome::ClockOutOfRange => Kind::Unavailable,
         });
     }
 
@@ -186,7 +186,7 @@ pub struct Counts {
     pub table_full: u64,
     /// Of `denied`: [`Outcome::LockedOut`].
     pub locked_out: u64,
-    /// Of `denied`: [`Outcome::Unavailable`].
+    /// Of `denied`: [`Outcome::Unavailable`] and [`Outcome::ClockOutOfRange`].
     pub unavailable: u64,
     /// Of `denied`: refused by a deny list or a block.
     pub blocked: u64,

@@ -107,12 +107,20 @@ impl Observer {
     /// waits, and never allocates unless the client's `Display` does.
     #[inline]
     pub fn record_client(&self, client: Client<'_>, decision: &Decision) {
+        self.record_client_n(client, decision, 1);
+    }
+
+    /// [`record_client`](Self::record_client) for a request that counts as `units`, such as its bytes.
+    /// Clients are then ranked by the units that they were denied. Their counts, and the rates of
+    /// spikes, are in units too.
+    #[inline]
+    pub fn record_client_n(&self, client: Client<'_>, decision: &Decision, units: u32) {
         if decision.began_lockout() {
             self.record_ban(client, decision.retry_after().unwrap_or(decision.reset_after()));
         }
         self.note_if_full(client, decision);
         if let Some(clients) = &self.0.clients {
-            clients.record(self.client_id(client), client, decision, self.0.clock.now());
+            clients.record(self.client_id(client), client, (decision, units), self.0.clock.now());
         }
     }
 

@@ -92,8 +92,8 @@ pub struct Occupancy {
     pub memory_bytes: usize,
 }
 
-/// A client that was denied lately. `TableFull` and `Unavailable` are not a client's doing, and
-/// are left out.
+/// A client that was denied lately. `TableFull`, `Unavailable` and `ClockOutOfRange` are not a client's
+/// doing, and are left out. A request counts as one, or as its [units](super::Observer::record_client_n).
 ///
 /// Its true number of denials is between `denied` and `denied_at_most`. In each window the gap is
 /// at most an eighth of the denials in the client's group (there is one group for every eight

@@ -21,7 +21,7 @@ use crate::engine::algorithm::{Meter, Rule, with_meter};
 use crate::engine::table::Cell;
 use crate::engine::unveiled_in_a_bucket;
 use crate::platform::hint::unlikely;
-use crate::time::MAX_WORD;
+use crate::time::{MAX_WORD, Ticks};
 use crate::{Decision, Limiter, Outcome};
 
 /// Repeats `$body` for each index of a request's limits in `$range`. The compiler does not unroll a
@@ -30,16 +30,19 @@ macro_rules! unrolled {
     (for $index:ident in $range:expr => $body:block) => {
         unrolled!(@each $index, $range, $body, 0 1 2 3 4 5 6 7)
     };
-    (@each $index:ident, $range:expr, $body:block, $($value:literal)+) => {$({
+    (@each $index:ident, $range:expr, $body:block, $($value:literal)+) => {{$({
         let $index: usize = $value;
         if $range.contains(&$index) $body
-    })+};
+    })+}};
 }
 pub(super) use unrolled;
 const _: () = assert!(super::MAX_LIMITS == 8);
 
 /// The steps that an attempt had stored when it gave up, in the order of their swaps. Usually none.
 pub(super) type Stored<'a, const N: usize> = [Option<Step<'a>>; N];
+
+/// The request's own time on each limit's timeline, by the limits' indices, if it has one.
+pub(super) type Dates<const N: usize> = Option<[Ticks; N]>;
 
 /// A limit of one word, among others that are sorted into their [`Order`] once and for all. Every
 /// index in an attempt is then a constant.
@@ -56,6 +59,7 @@ pub(super) struct Sorted {
 pub(super) fn attempt<'a, const N: usize, const PLAIN: bool>(
     limits: &'a [Sorted; N],
     asked_of: impl Fn(&Sorted) -> (u64, u64),
+    dates: Dates<N>,
 ) -> Result<Decision, Stored<'a, N>> {
     // All cells come before the clock: their cache misses overlap, and its reading may then deny.
     let Some(first) = Known::<PLAIN>::find(&limits[0], asked_of(&limits[0])) else {
@@ -66,21 +70,39 @@ pub(super) fn attempt<'a, const N: usize, const PLAIN: bool>(
         let Some(key) = Known::find(&limits[position], asked_of(&limits[position])) else { return given_up() };
         keys[position] = key;
     });
-    let timelines = keys.map(|key| &key.limiter.shared.timeline);
-    let times = match Timeline::loose_now_of_each(timelines) {
-        Some(times) => times,
-        None if PLAIN => return given_up(),
-        None => timelines.map(Timeline::loose_now),
-    };
-    unrolled!(for position in 0..N => { keys[position].step.now = times[position] });
-    unrolled!(for position in 0..N => {
-        match keys[position].next_cell() {
-            Some(next) => keys[position].step.next = next,
-            None if keys[position].surely_lacks() => return Ok(deny(&keys)),
-            None => return given_up(),
+    match dates {
+        // The remainder changes nothing, and spares a bounds check.
+        Some(dates) => {
+            unrolled!(for at in 0..N => { keys[at].step.now = dates[keys[at].index % N] })
         }
+        None if read_clocks(&mut keys) => {}
+        None => return given_up(),
+    }
+    unrolled!(for position in 0..N => {
+        let Some(next) = keys[position].next_cell() else {
+            // Only the present can deny.
+            let is_present = dates.is_none() || read_clocks(&mut keys);
+            return if is_present && keys[position].surely_lacks() { Ok(deny(&keys)) } else { given_up() };
+        };
+        keys[position].step.next = next;
     });
     store(&keys)
+}
+
+/// Gives each key the present time. Returns false if that takes more than this attempt may do, or a
+/// limiter's time stands still.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn read_clocks<const N: usize, const PLAIN: bool>(keys: &mut [Known<'_, PLAIN>; N]) -> bool {
+    let timelines = keys.map(|key| &key.limiter.shared.timeline);
+    match Timeline::loose_now_of_each(timelines) {
+        Some(times) => unrolled!(for at in 0..N => { keys[at].step.now = times[at] }),
+        None if PLAIN => return false,
+        None => unrolled!(for at in 0..N => {
+            let Some(now) = timelines[at].running_now() else { return false };
+            keys[at].step.now = now;
+        }),
+    }
+    true
 }
 
 #[cfg_attr(not(debug_assertions), inline(always))]
@@ -217,12 +239,14 @@ pub(super) fn finish_after_a_race<const N: usize>(
     claims: [Claim<&Arc<Limiter>>; N],
     order: &Order,
     stored: &Stored<'_, N>,
+    dates: Dates<N>,
 ) -> Decision {
     let mut judged = [None; N];
     for (index, step) in order.indices().zip(stored.iter().flatten()) {
         step.record(claims[index].limiter, claims[index].cost, &mut judged[index]);
     }
-    Charging::begin(&claims, &mut judged)
-        .charge_or_tell(order, |_, claim, judged| *judged = Some(claim.charge()));
+    Charging::begin(&claims, &mut judged).charge_or_tell(order, |index, claim, judged| {
+        *judged = Some(claim.charge_at(dates.map(|dates| dates[index])));
+    });
     combined(judged.iter().flatten().map(|judged| &judged.decision))
 }

@@ -183,7 +183,7 @@ impl Blocks {
         let decision = match own.last_fill.try_lock() {
             Ok(mut last_fill) => {
                 let room = size - own.units.load(Relaxed);
-                let (judged, stocked) = budget.costing(cost).charge_with_spare(room);
+                let (judged, stocked) = budget.costing(cost).charge_with_spare(room, None);
                 if let (Some(charge), 1..) = (judged.charge, stocked) {
                     own.units.fetch_add(stocked, Relaxed);
                     *last_fill = Some(Fill { charge, cost: cost + stocked, stocked });

@@ -17,6 +17,7 @@ use crate::clock::CounterReading;
 use crate::engine::algorithm::{Meter, Rule, with_meter};
 use crate::engine::table::Cell;
 use crate::engine::{Doubt, Lockouts, unspent};
+use crate::time::Ticks;
 use crate::{Decision, Limiter};
 
 /// What only some requests have.
@@ -26,6 +27,8 @@ pub(crate) struct Extras<'a> {
     pub(crate) blocks: Option<(usize, &'a Blocks)>,
     /// A policy's bans and the client's tag there, if the request's denial would count towards one.
     pub(crate) bans: Option<&'a (Lockouts<'a, Limiter>, u64)>,
+    /// For each claim, the request's own time on that limiter's timeline.
+    pub(crate) dates: Option<&'a [Ticks]>,
 }
 
 /// Charges every claim or none, and returns whether it charged them.
@@ -51,15 +54,16 @@ pub(crate) fn charge_all<L: Handle>(
 fn charge_merged<L: Handle>(
     claims: &[Claim<L>],
     order: &Order,
-    Extras { blocks, bans }: Extras<'_>,
+    Extras { blocks, bans, dates }: Extras<'_>,
     judged: &mut [Option<Judged>],
 ) -> bool {
     let blocks_at = |index: usize| blocks.filter(|(at, _)| *at == index).map(|(_, blocks)| blocks);
+    let date_of = |index: usize| dates.map(|dates| dates[index]);
     let (mut reading, mut steps, mut has_room) =
         (CounterReading::default(), [None; MAX_LIMITS], true);
     for (index, claim) in claims.iter().enumerate() {
         if blocks_at(index).is_none() {
-            steps[index] = work_out(claim, &mut reading);
+            steps[index] = work_out(claim, date_of(index), &mut reading);
         }
         if steps[index].is_none() {
             let peeked = match blocks_at(index) {
@@ -89,15 +93,19 @@ fn charge_merged<L: Handle>(
     charging.charge_or_tell(order, |index, claim, judged| match (&steps[index], blocks_at(index)) {
         (Some(step), _) if step.swap() => step.record(claim.limiter(), claim.cost, judged),
         (_, Some(blocks)) => *judged = Some(blocks.check_n(claim.cost).into()),
-        _ => *judged = Some(claim.charge()),
+        _ => *judged = Some(claim.charge_at(date_of(index))),
     })
 }
 
 /// `None` proves nothing: the key may be new or lack the units, or its rule may need a ring.
 ///
-/// `reading` may be from before the cell is read, since a step only ever admits.
+/// `date` and `reading` may be from before the cell is read, since a step only ever admits.
 #[inline(always)]
-fn work_out<'a>(claim: &'a Claim<impl Handle>, reading: &mut CounterReading) -> Option<Step<'a>> {
+fn work_out<'a>(
+    claim: &'a Claim<impl Handle>,
+    date: Option<Ticks>,
+    reading: &mut CounterReading,
+) -> Option<Step<'a>> {
     let limiter = claim.limiter();
     let found = limiter.engine().find_under_cached_rule(claim.tag)?;
     with_meter!(&limiter.cached.rule, |meter| {
@@ -105,7 +113,11 @@ fn work_out<'a>(claim: &'a Claim<impl Handle>, reading: &mut CounterReading) -> 
             return None;
         }
         let step = Step {
-            now: limiter.shared.timeline.early_now(reading),
+            now: if let Some(date) = date {
+                date
+            } else {
+                limiter.shared.timeline.early_now(reading)
+            },
             ..Step::at(found, Noted::of_slot(limiter, found.slot))
         };
         let (next, _) = meter.charge(step.snapshot(limiter).state, claim.cost)?;

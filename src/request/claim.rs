@@ -179,17 +179,22 @@ impl<L: Handle> Claim<L> {
 
     /// A check that notes what a refund needs.
     pub(crate) fn charge(&self) -> Judged {
+        self.charge_at(None)
+    }
+
+    /// [`charge`](Self::charge), as of the request's own time if it has one.
+    pub(super) fn charge_at(&self, early: Option<Ticks>) -> Judged {
         match self.limiter().can(Capability::Refunds) {
-            true => self.charge_with_spare(0).0,
-            false => self.check().into(),
+            true => self.charge_with_spare(0, early).0,
+            false => self.limiter().engine().check(self.tag, self.cost, early).into(),
         }
     }
 
     /// Charges the cost, and `spare` more units if the key has them all. Says how many more it took.
-    pub(super) fn charge_with_spare(&self, spare: u64) -> (Judged, u64) {
+    pub(super) fn charge_with_spare(&self, spare: u64, early: Option<Ticks>) -> (Judged, u64) {
         let (mut charge, mut taken) = (None, 0);
         let decision =
-            self.limiter().engine().decide(self.tag, self.cost, None, |snapshot, rule| {
+            self.limiter().engine().decide(self.tag, self.cost, early, |snapshot, rule| {
                 for spare in [spare, 0] {
                     let units = self.cost.saturating_add(spare);
                     if let Some((next, _)) = with_meter!(rule, |it| snapshot.try_charge(it, units))?

@@ -3,15 +3,16 @@
 use alloc::sync::Arc;
 use core::array::from_fn;
 
-use super::attempt::{Sorted, Stored, attempt, finish_after_a_race, unrolled};
+use super::attempt::{Dates, Sorted, Stored, attempt, finish_after_a_race, unrolled};
 use super::charge::{Extras, charge_all};
 use super::members::{IntoLimits, Member};
 use super::order::require_joinable;
 use super::{Blocks, Claim, JointReceipt, Order, Receipt, Ticket};
+use crate::clock::CounterReading;
 use crate::decision::ranking::combined;
 use crate::platform::hint::unlikely;
 use crate::setup::Capability;
-use crate::{Decision, Error, Key, Limiter};
+use crate::{Decision, Error, Key, Limiter, Timestamp};
 
 /// Up to eight limits that a request must pass together. If one denies it, none is charged.
 ///
@@ -93,26 +94,26 @@ impl<const N: usize> Limits<N> {
     /// Spends `cost` units of `key` in each.
     #[inline(always)]
     pub fn check_n(&self, key: impl Key, cost: u64) -> Decision {
-        let key = &key;
-        self.check_claims(
-            #[inline(always)]
-            |limit| (limit.keying.tag(&limit.limiter, key), cost),
-            #[inline(always)]
-            || self.claims([(key, cost); N]),
-        )
+        self.check_key(&key, cost, None)
     }
 
     /// Spends in each limit the key and cost at its index.
     #[inline(always)]
     pub fn check_each(&self, requests: [(&dyn Key, u64); N]) -> Decision {
-        // Hashed first, while the compiler still knows each key's type.
-        let claims = self.claims(requests);
-        self.check_claims(
-            #[inline(always)]
-            |limit| asked_of(&claims, limit),
-            #[inline(always)]
-            || claims,
-        )
+        self.check_keys(requests, None)
+    }
+
+    /// [`check_n`](Self::check_n) as of the request's own time, as in [`Limiter::check_at`].
+    #[inline(always)]
+    pub fn check_at(&self, key: impl Key, cost: u64, time: impl Timestamp) -> Decision {
+        self.check_key(&key, cost, self.dates(time))
+    }
+
+    /// [`check_each`](Self::check_each) as of the request's own time, as in [`Limiter::check_at`].
+    /// Blocks take no notice of that time, since their units were charged beforehand.
+    #[inline(always)]
+    pub fn check_each_at(&self, requests: [(&dyn Key, u64); N], time: impl Timestamp) -> Decision {
+        self.check_keys(requests, self.dates(time))
     }
 
     /// [`check_each`](Self::check_each), with a receipt. Blocks give none, so the budget behind
@@ -163,41 +164,81 @@ impl<const N: usize> Limits<N> {
         claims
     }
 
+    #[inline(always)]
+    fn dates(&self, time: impl Timestamp) -> Dates<N> {
+        let (stamp, mut reading, mut dates) =
+            (time.into_stamp(), CounterReading::default(), [0; N]);
+        unrolled!(for index in 0..N => {
+            dates[index] = self.members[index].limiter.shared.timeline.date(stamp, &mut reading);
+        });
+        Some(dates)
+    }
+
+    #[inline(always)]
+    fn check_key(&self, key: &impl Key, cost: u64, dates: Dates<N>) -> Decision {
+        self.check_claims(
+            #[inline(always)]
+            |limit| (limit.keying.tag(&limit.limiter, key), cost),
+            #[inline(always)]
+            || self.claims([(key, cost); N]),
+            dates,
+        )
+    }
+
+    #[inline(always)]
+    fn check_keys(&self, requests: [(&dyn Key, u64); N], dates: Dates<N>) -> Decision {
+        // Hashed first, while the compiler still knows each key's type.
+        let claims = self.claims(requests);
+        self.check_claims(
+            #[inline(always)]
+            |limit| asked_of(&claims, limit),
+            #[inline(always)]
+            || claims,
+            dates,
+        )
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn check_claims<'a>(
         &'a self,
         asked_of: impl Fn(&Sorted) -> (u64, u64),
         claims: impl FnOnce() -> Claims<'a, N>,
+        dates: Dates<N>,
     ) -> Decision {
         let stored = match &self.sorted {
-            Some(sorted) => match attempt::<N, true>(sorted, asked_of) {
+            Some(sorted) => match attempt::<N, true>(sorted, asked_of, dates) {
                 Ok(decision) => return decision,
                 Err(stored) => stored,
             },
             None => [None; N],
         };
         unlikely();
-        self.check_any(claims(), stored).copied()
+        self.check_any(claims(), stored, dates).copied()
     }
 
     #[inline(never)]
-    fn check_any<'a>(&'a self, claims: Claims<'a, N>, mut stored: Stored<'a, N>) -> Decision {
+    fn check_any<'a>(
+        &'a self,
+        claims: Claims<'a, N>,
+        mut stored: Stored<'a, N>,
+        dates: Dates<N>,
+    ) -> Decision {
         if let (None, Some(sorted)) = (&stored[0], &self.sorted) {
-            match attempt::<N, false>(sorted, |limit| asked_of(&claims, limit)) {
+            match attempt::<N, false>(sorted, |limit| asked_of(&claims, limit), dates) {
                 Ok(decision) => return decision,
                 Err(steps) => stored = steps,
             }
         }
         if stored[0].is_some() {
-            return finish_after_a_race(claims, &self.order_of(&claims), &stored);
+            return finish_after_a_race(claims, &self.order_of(&claims), &stored, dates);
         }
-        self.check_in_order(claims)
+        self.check_in_order(claims, dates)
     }
 
     #[inline(never)]
-    fn check_in_order(&self, mut claims: Claims<'_, N>) -> Decision {
+    fn check_in_order(&self, mut claims: Claims<'_, N>, dates: Dates<N>) -> Decision {
         if !claims.iter().any(|claim| claim.limiter.can(Capability::Permits)) {
-            return self.conclude(self.charge_each(claims).each_ref());
+            return self.conclude(self.charge_each(claims, dates).each_ref());
         }
         // A check returns nothing that could give a permit back, so it only looks whether one is free.
         self.order_of(&claims).merge(&mut claims);
@@ -205,19 +246,20 @@ impl<const N: usize> Limits<N> {
         let rates =
             from_fn(|at| Claim { cost: looks[at].map_or(claims[at].cost, |_| 0), ..claims[at] });
         let decisions = match looks.iter().flatten().all(Decision::is_allowed) {
-            true => self.charge_each(rates),
+            true => self.charge_each(rates, dates),
             false => self.peek_merged(&rates),
         };
         self.conclude(from_fn(|at| looks[at].as_ref().unwrap_or(&decisions[at])))
     }
 
-    fn charge_each(&self, claims: Claims<'_, N>) -> [Decision; N] {
+    fn charge_each(&self, claims: Claims<'_, N>, dates: Dates<N>) -> [Decision; N] {
         let (blocks, mut judged) = (self.blocks(), [None; N]);
         let mut order = self.order_of(&claims);
         if let Some((last, _)) = blocks {
             order = order.ending_with(last);
         }
-        charge_all(&claims, &order, Extras { blocks, bans: None }, &mut judged);
+        let dates = dates.as_ref().map(|dates| &dates[..]);
+        charge_all(&claims, &order, Extras { blocks, bans: None, dates }, &mut judged);
         judged.map(|it| it.expect("it was judged").decision)
     }
 

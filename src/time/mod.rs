@@ -27,6 +27,10 @@ pub(crate) const MAX_SPAN: Ticks = 7 * 366 * DAY;
 /// an interrupt makes it start over. This is 100 µs.
 pub(crate) const CLOCK_SLACK: Ticks = 100_000 * TICKS_PER_NANO;
 
+/// How long after its own time a request may be dated, before the present decides. Queues of packets
+/// lag behind each other by far less. It bounds what a key can gain by times that are out of order.
+pub(crate) const MOST_DISORDER: Ticks = SECOND;
+
 const _: () = assert!(END_OF_LIFE + MAX_SPAN + DAY < MAX_WORD);
 
 /// Saturates.

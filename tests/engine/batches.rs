@@ -72,16 +72,6 @@ fn a_batch_sees_a_manual_clock_move_after_its_first_denial() {
 }
 
 #[test]
-fn an_old_timestamp_does_not_backdate_a_new_key() {
-    for kind in Kind::all() {
-        let rig = Rig::new(kind, "4/s");
-        let old = rig.now();
-        assert!(rig.at(secs(100)).check_at("a", 4, old).is_allowed(), "{kind:?}");
-        assert!(!rig.check("a").is_allowed(), "{kind:?}");
-    }
-}
-
-#[test]
 fn an_old_timestamp_dates_a_known_keys_charge_under_a_lockout_too() {
     let (clock, lockout) = (ManualClock::new(), Lockout::new(9, secs(60), secs(60)));
     let builder = Limiter::builder(Quota::per_second(1), 10).clock(clock.clone());

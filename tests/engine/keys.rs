@@ -1,6 +1,6 @@
 //! Which values are one key.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
 
 use ratecell::key::{Hashed, IpPrefix, KeyWriter, stable_bytes};
 use ratecell::{Algorithm, Key, Limiter, Outcome};
@@ -77,6 +77,18 @@ fn an_ipv4_address_and_its_mapped_form_are_one_key() {
     assert!(same(ip("192.0.2.1"), ip("::ffff:192.0.2.1")));
     assert!(!same(ip("::ffff:192.0.2.1"), ip("::ffff:192.0.2.2")));
     assert!(!same(ip("0.0.0.1"), ip("::1")) && !same(v4, u32::from(v4)));
+}
+
+#[test]
+fn a_socket_address_is_its_address_and_its_port() {
+    let socket = |text: &str| text.parse::<SocketAddr>().unwrap();
+    assert!(same(socket("192.0.2.1:53"), (ip("192.0.2.1"), 53)));
+    assert!(same(socket("192.0.2.1:53"), socket("[::ffff:192.0.2.1]:53")));
+    assert!(same(socket("192.0.2.1:53"), "192.0.2.1:53".parse::<SocketAddrV4>().unwrap()));
+    assert!(same(socket("[fe80::1]:53"), "[fe80::1%2]:53".parse::<SocketAddrV6>().unwrap()));
+    assert!(!same(socket("192.0.2.1:53"), socket("192.0.2.1:54")));
+    assert!(!same(socket("192.0.2.1:53"), socket("192.0.2.2:53")));
+    assert!(!same(socket("192.0.2.1:0"), ip("192.0.2.1")));
 }
 
 #[test]

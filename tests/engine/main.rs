@@ -36,6 +36,7 @@ mod serialized;
 mod set_up;
 mod strict_window;
 mod support;
+mod timestamps;
 mod waiting;
 #[cfg(feature = "tokio")]
 mod waiting_async;

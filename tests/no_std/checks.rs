@@ -16,6 +16,7 @@ const QUOTA: Quota = Quota::per_minute(4);
 pub fn run() {
     every_algorithm_admits_its_quota_and_recovers();
     a_function_can_be_the_clock();
+    requests_bring_their_own_times();
     keys_take_over_the_slots_of_idle_ones();
     batches_and_plans_count_each_key();
     denials_lead_to_a_lockout();
@@ -73,6 +74,16 @@ fn a_function_can_be_the_clock() {
     assert_eq!(limiter.check().outcome(), Outcome::Limited);
     SECONDS_SINCE_BOOT.store(30, Relaxed);
     assert_eq!(limiter.peek().remaining(), 2);
+}
+
+fn requests_bring_their_own_times() {
+    let clock = ManualClock::new();
+    let limits = Limits::new([(); 2].map(|()| adjustable(QUOTA, &clock))).unwrap();
+    let (start, minute) = (clock.now(), Duration::from_secs(60));
+    clock.advance(2 * minute);
+    let passed =
+        [0, 1, 2, 60].map(|at| limits.check_at("ann", 4, start + at * minute).is_allowed());
+    assert_eq!(passed, [true, true, true, false]);
 }
 
 fn keys_take_over_the_slots_of_idle_ones() {

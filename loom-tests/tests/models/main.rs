@@ -5,6 +5,7 @@ mod batches;
 mod blocks;
 mod changes;
 mod crashes;
+mod early;
 mod floors;
 mod harness;
 mod joint;

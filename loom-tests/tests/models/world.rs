@@ -48,7 +48,7 @@ pub struct World {
     pub succession: Option<Succession>,
     pub blocks: Option<ratecell::Blocks>,
     clock: ManualClock,
-    start: Moment,
+    pub start: Moment,
     receipts: Mutex<Vec<Receipt>>,
     held: Mutex<Vec<Receipt>>,
     reservation: Mutex<Option<Reservation>>,

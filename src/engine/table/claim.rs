@@ -285,8 +285,10 @@ impl<'a> Table<'a> {
             return false;
         }
         if free_at > self.horizon() {
+            // Past `free_at`, so that it seldom has to move. Short of `now`, since no new key is dated
+            // before it, and requests that bring their own times may still be queued.
             // Release: with `Table::horizon`. The CAS below publishes it to whoever misses the key.
-            self.horizon.fetch_max(now, Ordering::Release);
+            self.horizon.fetch_max(free_at.midpoint(now), Ordering::Release);
         }
         free.cell.replace(free.seen, next)
     }

@@ -24,11 +24,12 @@ fn named_slot(limiter: &Limiter, key: u64) -> Slot {
 }
 
 /// At capacity, half of the slots at home are taken when a key comes, and a quarter on average while
-/// the table fills. Without the preference, under a quarter of the keys would be in their named lanes.
+/// the table fills. In between, lanes that were never used go first. Without the preference, under a
+/// quarter of the keys would be in their named lanes.
 #[test]
 fn most_keys_get_their_named_lane_and_the_others_are_limited_all_the_same() {
     let (limiter, clock) = large_table();
-    for (generation, least_share) in [(0, 0.74), (1, 0.50), (2, 0.50), (3, 0.50)] {
+    for (generation, least_share) in [(0, 0.74), (1, 0.45), (2, 0.45), (3, 0.50)] {
         let keys = generation * CAPACITY..(generation + 1) * CAPACITY;
         for key in keys.clone() {
             assert!(limiter.check(key).is_allowed());

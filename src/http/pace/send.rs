@@ -128,6 +128,7 @@ impl fmt::Display for PaceError {
             }
             Outcome::CostTooLarge => "request not sent: it costs more than the quota's burst",
             Outcome::TableFull => "request not sent: the limiter's table is full",
+            Outcome::ClockOutOfRange => "request not sent: the limiter's clock is out of range",
             _ => "request not sent: its turn is further off than max_wait",
         })
     }

@@ -91,12 +91,21 @@ impl Clients {
         Ok(Self { shards, common })
     }
 
-    pub(super) fn record(&self, id: ClientId, client: Client<'_>, decision: &Decision, now: u64) {
-        if matches!(decision.outcome(), Outcome::TableFull | Outcome::Unavailable) {
+    pub(super) fn record(
+        &self,
+        id: ClientId,
+        client: Client<'_>,
+        (decision, units): (&Decision, u32),
+        now: u64,
+    ) {
+        if matches!(
+            decision.outcome(),
+            Outcome::TableFull | Outcome::Unavailable | Outcome::ClockOutOfRange
+        ) {
             return;
         }
-        let allowed = decision.is_allowed();
-        let tally = Tally { allowed: u64::from(allowed), denied: u64::from(!allowed) };
+        let allowed = u64::from(decision.is_allowed()) * u64::from(units);
+        let tally = Tally { allowed, denied: u64::from(units) - allowed };
         let wait = decision.retry_after().map(nanos_in);
         // The high bits pick the group, which leaves the low ones to the backlog.
         let index = (u128::from(id.0) * self.shards.len() as u128) >> 64;

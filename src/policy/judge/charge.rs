@@ -163,7 +163,7 @@ impl Version<Tables> {
                     if findings.may_be_settled { claim.into_estimate() } else { claim }
                 }));
             let mut judged = [None; MAX_LIMITS];
-            let extras = Extras { blocks: None, bans: bans.filter(|_| group.len() > 1) };
+            let extras = Extras { bans: bans.filter(|_| group.len() > 1), ..Extras::default() };
             let is_admitted = charge_all(&claims, &Order::of(&claims), extras, &mut judged);
 
             for ((&index, claim), judged) in group.iter().zip(&claims).zip(judged.iter().flatten())

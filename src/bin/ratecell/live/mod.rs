@@ -19,6 +19,7 @@ fn outcome_name(outcome: Outcome) -> &'static str {
         Outcome::CostTooLarge => "cost_too_large",
         Outcome::TableFull => "table_full",
         Outcome::LockedOut => "locked_out",
+        Outcome::ClockOutOfRange => "clock_out_of_range",
         _ => "unavailable",
     }
 }

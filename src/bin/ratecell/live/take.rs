@@ -265,6 +265,9 @@ fn reason(denial: Decision) -> String {
     let why = match denial.outcome() {
         Outcome::TableFull => "the table has no room for another key",
         Outcome::LockedOut => "the key is locked out",
+        Outcome::ClockOutOfRange => {
+            return "the table has run for its ten years; remove its file".into();
+        }
         _ => "the key is over its limit",
     };
     match denial.retry_after() {
