@@ -1,4 +1,5 @@
-//! A UDP filter that forwards datagrams within three limits by bytes, and drops the rest.
+//! A UDP filter that forwards datagrams within three limits by bytes, and drops the rest. It carries
+//! no replies back.
 //!
 //! It runs a thread for each core and no runtime. Packets are judged by the kernel's timestamps, so a
 //! sender within its limit loses nothing when a thread falls behind.
@@ -47,7 +48,7 @@ impl Filter {
     fn pass_one(
         &self,
         socket: &UdpSocket,
-        upstream: SocketAddr,
+        upstream: &UdpSocket,
         buffer: &mut [u8],
     ) -> io::Result<()> {
         let (length, from, arrived) = socket::receive(socket, buffer)?;
@@ -59,20 +60,22 @@ impl Filter {
         self.observer.record_client_n(Client::named(&sender), &decision, bytes);
         if decision.is_allowed() {
             // UDP promises no delivery, and one datagram that cannot be sent must not stop the rest.
-            let _ = socket.send_to(&buffer[..length], upstream);
+            let _ = upstream.send(&buffer[..length]);
         }
         Ok(())
     }
 
-    /// Starts a thread for each core, each with a socket of its own. Returns their address.
+    /// Starts a thread for each core, each with sockets of its own. Returns their address.
     fn start(&self, mut listen: SocketAddr, upstream: SocketAddr) -> io::Result<SocketAddr> {
         for _ in 0..thread::available_parallelism()?.get() {
             let (filter, socket) = (self.clone(), socket::bind(listen)?);
+            // A socket apart, so that no reply is taken for a sender's datagram.
+            let upstream = socket::connect(upstream)?;
             listen = socket.local_addr()?;
             thread::spawn(move || {
                 let mut buffer = [0; 1 << 16];
                 loop {
-                    if let Err(error) = filter.pass_one(&socket, upstream, &mut buffer) {
+                    if let Err(error) = filter.pass_one(&socket, &upstream, &mut buffer) {
                         eprintln!("cannot receive on {listen}: {error}");
                         process::exit(1);
                     }
@@ -99,11 +102,6 @@ fn main() -> Result<(), Box<dyn Error>> {
                 .into(),
         );
     };
-    if listen.is_ipv4() != upstream.is_ipv4() {
-        return Err(
-            "one socket receives and forwards, so both addresses must be IPv4, or both IPv6".into(),
-        );
-    }
     let filter = Filter::new(QUOTAS)?;
     println!("forwarding {} to {upstream}", filter.start(listen, upstream)?);
     loop {

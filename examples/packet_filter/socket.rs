@@ -21,6 +21,12 @@ pub fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
     Ok(descriptor.into())
 }
 
+/// A socket that sends to `address`.
+pub fn connect(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = UdpSocket::bind(if address.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+    socket.connect(address).map(|()| socket)
+}
+
 /// Waits for a datagram. Returns its length, its sender, and its arrival as a time since the Unix epoch.
 pub fn receive(socket: &UdpSocket, buffer: &mut [u8]) -> io::Result<(usize, SocketAddr, Duration)> {
     /// Room for one timestamp with its header, which must be aligned as a word is.

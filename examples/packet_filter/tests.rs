@@ -39,7 +39,7 @@ fn each_limit_drops_its_own_excess_and_senders_are_ranked_by_bytes() {
     ];
     for (from, bytes) in packets {
         send(from, bytes, socket.local_addr().unwrap());
-        filter.pass_one(&socket, to, &mut [0; 1 << 16]).unwrap();
+        filter.pass_one(&socket, &socket::connect(to).unwrap(), &mut [0; 1 << 16]).unwrap();
     }
     assert_eq!([(); 3].map(|()| cost_of_next(&upstream)), [2_900, 2_000, 2_100]);
     let expected = [
@@ -69,7 +69,9 @@ fn a_sender_within_its_limit_loses_nothing_while_the_filter_is_stalled() {
     assert!((0..1_000).any(is_stamped_on_arrival));
 
     (0..10).for_each(|_| send_and_pause());
-    (0..10).for_each(|_| filter.pass_one(&socket, to, &mut [0; 1 << 16]).unwrap());
+    (0..10).for_each(|_| {
+        filter.pass_one(&socket, &socket::connect(to).unwrap(), &mut [0; 1 << 16]).unwrap()
+    });
     assert_eq!(filter.heaviest(), [""; 0]);
     assert_eq!([(); 10].map(|()| cost_of_next(&upstream)), [1_000; 10]);
 }

@@ -3,7 +3,6 @@
 use core::time::Duration;
 
 use super::spans::{SPAN, WIDEST_SAMPLE};
-use super::timeline::is_within_life;
 use super::{Choice, CounterReading, Moment, Timeline, clamp, os};
 use crate::platform::hint::unlikely;
 use crate::platform::sync::{AtomicU64, Ordering};
@@ -70,6 +69,9 @@ mod of_std {
     }
 }
 
+/// All threads read the latest stamp, so it is written only once in this long: 1 ms.
+const STRIDE: Ticks = time::SECOND / 1_000;
+
 /// What a timeline keeps for stamps. Each word stands alone and publishes nothing: Relaxed.
 #[derive(Default)]
 pub(super) struct Stamps {
@@ -78,12 +80,14 @@ pub(super) struct Stamps {
     wall_ahead: AtomicU64,
     /// When that was last measured.
     measured_at: AtomicU64,
+    /// The latest stamp that could be believed, to within `STRIDE`, and the present when it came.
+    latest: AtomicU64,
+    latest_came_at: AtomicU64,
     strays: AtomicU64,
 }
 
 impl Timeline {
-    /// The time of `stamp`. A stamp that is ahead of the present or outside the limiter's life counts as
-    /// the present, so no request can put a shared budget into the future.
+    /// The time of `stamp`, which is never after the present.
     #[inline(always)]
     pub(crate) fn date(&self, stamp: Stamp, reading: &mut CounterReading) -> Ticks {
         let (now, time);
@@ -101,10 +105,13 @@ impl Timeline {
         if time.abs_diff(now) > MOST_DISORDER {
             unlikely();
             self.stamps.strays.fetch_add(1, Ordering::Relaxed);
-            if !is_within_life(time) {
-                return now;
-            }
         }
+        // The counter and the wall clock can disagree by up to a span.
+        if time == 0 || time > now + SPAN {
+            unlikely();
+            return self.stamps.stand_in(now);
+        }
+        self.stamps.note(time.min(now), now);
         time.min(now)
     }
 
@@ -140,6 +147,23 @@ impl Timeline {
 }
 
 impl Stamps {
+    #[inline(always)]
+    fn note(&self, time: Ticks, now: Ticks) {
+        if time > self.latest.load(Ordering::Relaxed) + STRIDE {
+            unlikely();
+            self.latest.fetch_max(time, Ordering::Relaxed);
+            self.latest_came_at.store(now, Ordering::Relaxed);
+        }
+    }
+
+    /// The time for a stamp that cannot be right: that of the requests around it, or the present if
+    /// there are none. During a backlog the present would put a shared budget ahead of all that is queued.
+    fn stand_in(&self, now: Ticks) -> Ticks {
+        let [latest, came_at] =
+            [&self.latest, &self.latest_came_at].map(|it| it.load(Ordering::Relaxed));
+        if now.abs_diff(came_at) <= MOST_DISORDER && latest > 0 { latest.min(now) } else { now }
+    }
+
     /// Takes a reading of the wall clock between two of the timeline's, all in nanoseconds. Returns
     /// false if it was interrupted, and so must be taken again.
     ///

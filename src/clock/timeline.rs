@@ -224,9 +224,9 @@ impl Timeline {
 
     #[cfg(feature = "tokio")]
     pub(crate) fn sleep_until(&self, time: Ticks) -> super::Sleep {
-        match &self.clock.0 {
-            Choice::Manual(clock) if time > self.now() => {
-                super::Sleep::Manual(clock.clone(), self.unix_time_of(time), None)
+        match self.on_manual_clock(time) {
+            Some((clock, unix_time)) if time > self.now() => {
+                super::Sleep::Manual(clock.clone(), unix_time, None)
             }
             _ => super::Sleep::lasting(self.time_until(time)),
         }

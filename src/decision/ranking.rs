@@ -4,7 +4,7 @@ use super::{Decision, Outcome};
 use crate::time::nanos;
 
 impl Decision {
-    /// A cost that can never fit is worst for the client, then the denial with the longest wait,
+    /// A denial that no wait would end is worst for the client, then the denial with the longest wait,
     /// whatever its reason. After that comes the budget with the least left, and then the one that
     /// is whole again last.
     #[inline(always)]
@@ -26,10 +26,13 @@ impl Decision {
         nanos(self.balance.reset_after()) > nanos(other.balance.reset_after())
     }
 
-    /// Of a denial: whether its cost can never fit, and its wait.
+    /// Of a denial: whether no wait would help, and its wait.
     #[inline(always)]
     fn severity(&self) -> (bool, Option<u64>) {
-        (self.outcome == Outcome::CostTooLarge, self.wait().map(nanos))
+        (
+            matches!(self.outcome, Outcome::CostTooLarge | Outcome::ClockOutOfRange),
+            self.wait().map(nanos),
+        )
     }
 }
 

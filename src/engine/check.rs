@@ -149,14 +149,13 @@ impl<'a, H: Host> Engine<'a, H> {
         if !self.cached_rule_suffices() {
             return self.check_from_scratch(tag, cost, early);
         }
-        match table.find_or_claim(tag, self) {
+        match table.find_or_claim_at(tag, self, early) {
             Some(Lookup::Live(Found { slot, seen, .. }))
                 if seen.epoch() == self.0.cached_rule().epoch && self.cached_rule_suffices() =>
             {
                 return self.check_known_key(meter, tag, cost, early, (slot, seen));
             }
             Some(Lookup::New(found, now)) => {
-                let now = early.map_or(now, |early| self.date_for_new_key(early).min(now));
                 if self.no_absent_key_owes(now)
                     && self.cached_rule_suffices()
                     && let Ok(decision) = self.charge(meter, cost, found, (0, now))
@@ -164,7 +163,7 @@ impl<'a, H: Host> Engine<'a, H> {
                     return decision;
                 }
             }
-            Some(Lookup::Full(wait)) => {
+            Some(Lookup::Full(wait)) if early.is_none() => {
                 if !table.reclaim_window(tag, self)
                     && let Some(why) = self.make_room(tag, Need::Request, wait)
                     && let Some(decision) = self.fall_back(why, cost, true)
@@ -276,9 +275,9 @@ impl<'a, H: Host> Engine<'a, H> {
     ) -> Decision {
         let (table, mut is_first, mut may_reclaim) = (&self.0.region().table, true, true);
         let need = if cost == 0 { Need::Record } else { Need::Request };
-        let mut date = early;
+        let (mut date, mut free_by) = (early, early);
         loop {
-            let place = match table.find_or_claim(tag, self) {
+            let place = match table.find_or_claim_at(tag, self, free_by) {
                 Some(Lookup::Live(found)) => Ok((found, self.time(date, is_first))),
                 Some(Lookup::New(found, _)) => match self.time_for_new_key(found) {
                     Some(Ok(now)) if self.has_unpaid_floors(now) => {
@@ -293,6 +292,8 @@ impl<'a, H: Host> Engine<'a, H> {
                     }),
                     None => continue,
                 },
+                // Only the present can find the table full.
+                Some(Lookup::Full(_)) if free_by.take().is_some() => continue,
                 Some(Lookup::Full(_))
                     if take(&mut may_reclaim) && table.reclaim_window(tag, self) =>
                 {

@@ -29,9 +29,10 @@ impl Limiter {
     ///
     /// A request that fits at that time is charged as of then, and its figures count from then. So a
     /// client that keeps to its quota is admitted, however its requests bunch up in a queue. Only the
-    /// limiter's present can deny, and a time that is ahead of the present counts as the present.
+    /// limiter's present can deny, and no charge is dated after it, whatever the stamp says.
     ///
-    /// In real time, a key can run ahead of its quota by the refill of the stamp's age.
+    /// The quota holds for the times that are charged. So when a queue is drained, a key gets the
+    /// refill of all the time that its requests spent there.
     ///
     /// ```
     /// use ratecell::{Limiter, Quota};

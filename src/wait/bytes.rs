@@ -117,12 +117,15 @@ impl Toll {
 
     /// How many of the `wanted` bytes may be moved now. Without credit, it pays for a chunk of as many
     /// as were wanted when the wait began.
-    fn poll_credit(&mut self, context: &mut Context<'_>, wanted: usize) -> Poll<usize> {
+    fn poll_credit(&mut self, context: &mut Context<'_>, wanted: usize) -> Poll<io::Result<usize>> {
         let budget = &self.pacer.claims[0];
         self.credit.take_if(|credit| budget.now() > credit.expires_at);
         loop {
             if let Some(credit) = &self.credit {
-                return Poll::Ready(wanted.min(credit.unspent as usize));
+                return Poll::Ready(Ok(wanted.min(credit.unspent as usize)));
+            }
+            if budget.timeline().stands_still() {
+                _ = budget.costing(1).peek().into_result().map_err(io::Error::other)?;
             }
             let chunk = self.chunk(wanted) as u64;
             let join =
@@ -190,7 +193,7 @@ impl<T: AsyncRead> AsyncRead for PacedIo<T> {
             }
             held.extend_from_slice(chunk.filled());
         }
-        let count = ready!(toll.poll_credit(context, held.len())).min(buffer.remaining());
+        let count = ready!(toll.poll_credit(context, held.len()))?.min(buffer.remaining());
         buffer.put_slice(held.drain(..count).as_slice());
         toll.spend(count);
         Poll::Ready(Ok(()))
@@ -208,7 +211,7 @@ impl<T: AsyncWrite> AsyncWrite for PacedIo<T> {
             return this.inner.poll_write(context, bytes);
         };
         toll.require_amounts()?;
-        let count = ready!(toll.poll_credit(context, bytes.len()));
+        let count = ready!(toll.poll_credit(context, bytes.len()))?;
         let result = this.inner.poll_write(context, &bytes[..count]);
         match result {
             Poll::Ready(Ok(written)) => toll.spend(written),

@@ -53,7 +53,8 @@ impl Claim {
             let at = state.now + delay;
             // As of its turn: what arrives until then and overflows the bucket must not pay for it.
             let next = rule.overdraw(State { now: at, ..state }, cost);
-            if delay > *patience.end() || next > MAX_WORD {
+            let never_comes = delay > 0 && self.timeline().stands_still();
+            if delay > *patience.end() || next > MAX_WORD || never_comes {
                 let figures = with_meter!(rule, |meter| denial(meter, state, cost)).figures();
                 let retry_after = Some(time::duration(delay));
                 return snapshot.confirm(Decision::known(Figures { retry_after, ..figures }));

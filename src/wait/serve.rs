@@ -161,6 +161,10 @@ fn book_turn(
             Some(wait) if wait <= patience => {
                 Some(Step::Sleep { wait: wait.max(least), awaits_permit: false })
             }
+            // A pacer has no way to fail, so it waits until the clock is put right.
+            None if sleeper.is_pacer && denial.outcome() == Outcome::ClockOutOfRange => {
+                Some(Step::Sleep { wait: time::SECOND, awaits_permit: false })
+            }
             _ => Some(Step::Answer(Err(denial))),
         }
     };

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ratecell::{
     Algorithm, CachedClock, Clock, Decision, Limiter, Limits, Lockout, ManualClock, Outcome,
+    WhenFull,
 };
 
 use crate::support::*;
@@ -146,6 +147,45 @@ fn a_stamp_an_hour_ahead_shuts_nobody_out_of_a_global_limit() {
     assert_eq!(global.stray_timestamps(), 2);
 }
 
+#[test]
+fn a_wrong_stamp_in_a_backlog_costs_the_other_senders_nothing() {
+    for wrong in [START + HOUR, START + millis(5_900), Duration::ZERO] {
+        for way in WAYS {
+            let rig = Rig::adjustable(Algorithm::Gcra, "10000/s burst 10");
+            let check = way(rig.at(secs(5)));
+            for packet in 0..500 {
+                assert!(
+                    check(7, 1, START + millis(10 * packet)).is_allowed(),
+                    "{wrong:?}: {packet}"
+                );
+                assert!(check(7, 1, wrong).is_allowed());
+            }
+        }
+    }
+}
+
+/// At the present every one of them is idle, and any slot would look free.
+#[test]
+fn the_keys_of_a_backlog_do_not_evict_each_other() {
+    for kind in Kind::all() {
+        let rig = Rig::build(kind.builder(quota("2/s"), 20_000));
+        rig.at(secs(60));
+        for second in (0..18).step_by(3) {
+            let denied =
+                (0..20_000).filter(|&key| !rig.check_at(key, 2, START + secs(second)).is_allowed());
+            assert_eq!(denied.count(), 0, "{kind:?} at {second} s");
+        }
+    }
+}
+
+#[test]
+fn a_table_that_was_full_at_the_stamp_and_has_room_now_takes_the_key() {
+    let rig = Rig::build(Limiter::builder(quota("1/s"), 10).when_full(WhenFull::Deny));
+    (0..10_000).for_each(|key| _ = rig.check(key));
+    assert_eq!(rig.check_at("late", 1, START).outcome(), Outcome::TableFull);
+    assert!(rig.at(secs(1)).check_at("late", 1, START).is_allowed());
+}
+
 /// Stamps that are missing, count from the boot, or never change.
 #[test]
 fn time_goes_on_whatever_the_stamps_say() {
@@ -269,4 +309,40 @@ fn a_clock_that_read_zero_at_build_time_is_named_in_each_denial() {
             }
         }
     }
+}
+
+/// A limiter whose clock has leapt from 1970 to 2026, with the key `"a"` spent.
+fn stopped() -> Rig {
+    let clock = ManualClock::new();
+    clock.set(Duration::ZERO);
+    let limiter = Limiter::builder(quota("1/s"), 10).adjustable().clock(clock.clone()).build();
+    let rig = Rig { clock, limiter: limiter.unwrap() };
+    rig.at(Duration::ZERO).drain("a");
+    rig
+}
+
+#[test]
+fn a_stopped_clock_gives_no_turn_and_outranks_a_limit_that_would_refill() {
+    let rig = stopped();
+    let (waiter, running) = (rig.waiter().unwrap(), rig.beside(Algorithm::Gcra, "1/s"));
+    assert!(running.check("a").is_allowed());
+    let denials = [
+        waiter.reserve("a", 1, HOUR).unwrap_err(),
+        waiter.wait("a", 1, HOUR).unwrap_err(),
+        Limits::new([running, rig.limiter.clone()]).unwrap().check("a"),
+    ];
+    assert_eq!(denials.map(|it| it.outcome()), [Outcome::ClockOutOfRange; 3]);
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn on_a_stopped_clock_a_paced_stream_sleeps_and_a_paced_writer_fails() {
+    use futures_util::{StreamExt, stream};
+    use tokio::io::AsyncWriteExt;
+
+    let waiter = stopped().waiter().unwrap();
+    let mut items = std::pin::pin!(waiter.pace_stream("a", stream::iter([1])));
+    assert!(tokio::time::timeout(secs(10), items.next()).await.is_err());
+    let error = waiter.pace_writes("b", Vec::new()).write_all(b"xy").await.unwrap_err();
+    assert!(error.to_string().contains("time stands still"), "{error}");
 }

@@ -20,6 +20,8 @@ typedef enum ratecell_outcome {
   RATECELL_TABLE_FULL = 3,
   // The key is serving a lockout, in a file that was made with one.
   RATECELL_LOCKED_OUT = 4,
+  // The table has run for its ten years, and nothing refills any more.
+  RATECELL_CLOCK_OUT_OF_RANGE = 5,
 } ratecell_outcome;
 
 // A budget for each key, in a table of fixed size. Any number of threads may use one at once.

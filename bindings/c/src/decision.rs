@@ -19,6 +19,8 @@ pub enum Outcome {
     RATECELL_TABLE_FULL = 3,
     /// The key is serving a lockout, in a file that was made with one.
     RATECELL_LOCKED_OUT = 4,
+    /// The table has run for its ten years, and nothing refills any more.
+    RATECELL_CLOCK_OUT_OF_RANGE = 5,
 }
 
 /// The state of a key's budget. Times are in nanoseconds from the check.
@@ -54,6 +56,7 @@ impl From<ratecell::Outcome> for Outcome {
             ratecell::Outcome::CostTooLarge => Self::RATECELL_COST_TOO_LARGE,
             ratecell::Outcome::TableFull => Self::RATECELL_TABLE_FULL,
             ratecell::Outcome::LockedOut => Self::RATECELL_LOCKED_OUT,
+            ratecell::Outcome::ClockOutOfRange => Self::RATECELL_CLOCK_OUT_OF_RANGE,
             _ => Self::RATECELL_LIMITED,
         }
     }

@@ -67,7 +67,13 @@ class Decision:
     def outcome(
         self,
     ) -> Literal[
-        "allowed", "untracked", "limited", "cost-too-large", "table-full", "locked-out"
+        "allowed",
+        "untracked",
+        "limited",
+        "cost-too-large",
+        "table-full",
+        "locked-out",
+        "clock-out-of-range",
     ]: ...
     @property
     def began_in_debt(self) -> bool: ...

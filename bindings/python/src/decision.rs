@@ -39,6 +39,7 @@ impl Decision {
             Outcome::CostTooLarge => "cost-too-large",
             Outcome::TableFull => "table-full",
             Outcome::LockedOut => "locked-out",
+            Outcome::ClockOutOfRange => "clock-out-of-range",
             _ => "limited",
         }
     }

@@ -141,9 +141,13 @@ impl Timeline {
         Waker::from(Arc::new(Unpark(thread::current())))
     }
 
-    fn on_manual_clock(&self, time: Ticks) -> Option<(&ManualClock, Duration)> {
+    /// `None` past the limiter's life too, where the clock is beyond every alarm that could be set.
+    pub(in crate::clock) fn on_manual_clock(
+        &self,
+        time: Ticks,
+    ) -> Option<(&ManualClock, Duration)> {
         let Choice::Manual(clock) = &self.clock().0 else { return None };
-        Some((clock, self.unix_time_of(time)))
+        (self.now() < crate::time::END_OF_LIFE).then(|| (clock, self.unix_time_of(time)))
     }
 }
 

@@ -113,12 +113,24 @@ impl<'a> Table<'a> {
     /// `None` if another thread got in the way.
     #[inline(always)]
     pub(crate) fn find_or_claim(&self, tag: u64, expiry: impl Expiry) -> Option<Lookup<'a>> {
+        self.find_or_claim_at(tag, expiry, None)
+    }
+
+    /// With an `early` time, it takes only a slot that was free by then. A key whose requests are
+    /// still queued looks idle at the present, and would be forgotten too soon.
+    #[inline(always)]
+    pub(crate) fn find_or_claim_at(
+        &self,
+        tag: u64,
+        expiry: impl Expiry,
+        early: Option<Ticks>,
+    ) -> Option<Lookup<'a>> {
         let window = self.window(tag);
         let found = self.look_up(&window, tag);
         if let Some(live) = found.filter(|it| it.seen.is_live()) {
             return Some(Lookup::Live(live));
         }
-        let now = expiry.now();
+        let now = if let Some(early) = early { early } else { expiry.now() };
         let pending = match found {
             Some(pending) => pending,
             None => match self.choose_at_home(tag, now, expiry) {
@@ -196,10 +208,12 @@ impl<'a> Table<'a> {
         (start, lines): (usize, &Group),
         expiry: impl Expiry,
     ) -> [[Vacancy; LANES]; GROUP_LINES] {
-        array::from_fn(
-            #[inline(always)]
-            |offset| self.survey(start + offset, &lines[offset], expiry),
-        )
+        // Not `array::from_fn`, whose wrapper around the closure the compiler may leave out of line.
+        let mut vacancies = [[Vacancy::new(0, 0); LANES]; GROUP_LINES];
+        for (offset, (vacancies, line)) in vacancies.iter_mut().zip(lines).enumerate() {
+            *vacancies = self.survey(start + offset, line, expiry);
+        }
+        vacancies
     }
 
     #[inline(always)]
@@ -212,9 +226,11 @@ impl<'a> Table<'a> {
 
     #[inline(never)]
     fn survey_by_call(&self, index: usize, line: &Line, expiry: impl Expiry) -> [Vacancy; LANES] {
-        array::from_fn(|lane| {
-            Vacancy::new(self.inspect(Slot::new(index, lane), line, expiry).1, lane)
-        })
+        let mut vacancies = [Vacancy::new(0, 0); LANES];
+        for (lane, vacancy) in vacancies.iter_mut().enumerate() {
+            *vacancy = Vacancy::new(self.inspect(Slot::new(index, lane), line, expiry).1, lane);
+        }
+        vacancies
     }
 
     /// A slot of `line` as it is now, and the time from which it is free.

@@ -4,12 +4,17 @@
 //! older. On x86-64 all loads are, and assembly does the same in half the instructions, because the
 //! compiler will neither fold an atomic load into a comparison nor put several in one vector.
 
-#[cfg(not(all(target_arch = "x86_64", not(ratecell_loom), not(miri))))]
+#[cfg(not(all(
+    target_arch = "x86_64",
+    target_feature = "sse2",
+    not(ratecell_loom),
+    not(miri)
+)))]
 pub(super) use portable::*;
-#[cfg(all(target_arch = "x86_64", not(ratecell_loom), not(miri)))]
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(ratecell_loom), not(miri)))]
 pub(super) use x86_64::*;
 
-#[cfg(not(all(target_arch = "x86_64", not(ratecell_loom), not(miri))))]
+#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2", not(ratecell_loom), not(miri))))]
 mod portable {
     use core::hint::select_unpredictable;
 
@@ -32,7 +37,7 @@ mod portable {
     }
 }
 
-#[cfg(all(target_arch = "x86_64", not(ratecell_loom), not(miri)))]
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(ratecell_loom), not(miri)))]
 #[allow(unsafe_code)]
 mod x86_64 {
     use core::arch::asm;
@@ -69,7 +74,7 @@ mod x86_64 {
     /// Compares only the tags' low halves, so it may set a bit too many.
     #[inline(always)]
     pub(crate) fn matches(home: &Line, [first, second]: [&Group; 2], tag: u64) -> Places {
-        // SAFETY: SSE2 is part of x86-64. The assembly reads only a line's tags, which are aligned
+        // SAFETY: the target has SSE2. The assembly reads only a line's tags, which are aligned
         // to 16 bytes, and no half of a tag is torn by such a load.
         unsafe {
             let wanted = _mm_set1_epi32(tag as i32);
