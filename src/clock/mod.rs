@@ -156,6 +156,7 @@ impl From<ManualClock> for Clock {
 }
 
 /// Nanoseconds, up to 2255. The difference between two readings then always fits an `i64`.
+#[inline]
 fn clamp(time: Duration) -> u64 {
     time.as_nanos().min(9_000_000_000_000_000_000) as u64
 }

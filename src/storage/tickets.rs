@@ -31,7 +31,8 @@ impl Tickets {
 
     #[inline]
     pub(crate) fn draw(&self, counter: &AtomicU64) -> u64 {
-        IN_HAND.with(|(region, next)| {
+        // Not `with`, which the compiler may leave out of line. That cost a new key 25 instructions.
+        let ticket = IN_HAND.try_with(|(region, next)| {
             if region.get() != self.region || next.get().is_multiple_of(BLOCK) {
                 unlikely();
                 region.set(self.region);
@@ -39,6 +40,7 @@ impl Tickets {
                 next.set(counter.fetch_add(BLOCK, Ordering::Relaxed));
             }
             next.replace(next.get().wrapping_add(1))
-        })
+        });
+        ticket.expect("a thread-local without a destructor lasts as long as its thread")
     }
 }

@@ -133,7 +133,7 @@ impl<'a> Table<'a> {
         let now = if let Some(early) = early { early } else { expiry.now() };
         let pending = match found {
             Some(pending) => pending,
-            None => match self.choose_at_home(tag, now, expiry) {
+            None => match self.choose_at_home((&window, tag), now, expiry) {
                 Ok(slot) => self.reserve(slot, window.home.1, tag, now, expiry)?,
                 Err(free_at_home) => match self.choose_in_groups(tag, free_at_home, now, expiry) {
                     Ok(slot) => self.reserve(slot, self.line(slot), tag, now, expiry)?,
@@ -150,7 +150,7 @@ impl<'a> Table<'a> {
     /// How long an absent key would have to wait for a slot.
     pub(crate) fn wait_for_room(&self, tag: u64, expiry: impl Expiry) -> Option<Ticks> {
         let now = expiry.now();
-        let free_at_home = self.choose_at_home(tag, now, expiry).err()?;
+        let free_at_home = self.choose_at_home((&self.window(tag), tag), now, expiry).err()?;
         let wait = self.choose_in_groups(tag, free_at_home, now, expiry).err()?;
         if self.reclaim_window(tag, expiry) {
             return None;
@@ -161,16 +161,21 @@ impl<'a> Table<'a> {
 
     /// A free slot at home, or the time from which there is one.
     #[inline(always)]
-    fn choose_at_home(&self, tag: u64, now: Ticks, expiry: impl Expiry) -> Result<Slot, Ticks> {
-        let (home, line) = self.home(tag);
-        let vacancies = self.survey(home, line, expiry);
-        let oldest = Vacancy::oldest(vacancies);
+    fn choose_at_home(
+        &self,
+        (window, tag): (&Window<'_>, u64),
+        now: Ticks,
+        expiry: impl Expiry,
+    ) -> Result<Slot, Ticks> {
+        let (home, line) = window.home;
+        let oldest = Vacancy::oldest(self.survey(home, line, expiry));
         let longest_free = now.checked_sub(oldest.free_at()).ok_or(oldest.free_at())?;
-        let chosen = self.geometry.named_lane(tag).map_or(oldest, |lane| {
-            let is_stale = vacancies[lane].free_at() <= now - longest_free / NAMED_LANE_BONUS;
-            select_unpredictable(is_stale, vacancies[lane], oldest)
-        });
-        Ok(Slot::new(home, chosen.lane()))
+        let oldest = Slot::new(home, oldest.lane());
+        let Some(named) = self.geometry.named_lane(tag).map(|lane| Slot::new(home, lane)) else {
+            return Ok(oldest);
+        };
+        let is_stale = self.inspect(named, line, expiry).1 <= now - longest_free / NAMED_LANE_BONUS;
+        Ok(select_unpredictable(is_stale, named, oldest))
     }
 
     /// A free slot in the emptier group, or how long until the window has one.
