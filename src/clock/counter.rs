@@ -9,13 +9,21 @@ pub(super) const IS_READABLE: bool = true;
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
-    use std::arch::x86_64::{__cpuid, _mm_lfence, _rdtsc};
+    use std::arch::asm;
+    use std::arch::x86_64::{__cpuid, _mm_lfence};
+    use std::hint::assert_unchecked;
 
     /// The CPU may read it a little before earlier loads have finished.
     #[inline(always)]
     pub fn read() -> u64 {
-        // SAFETY: every x86-64 CPU has RDTSC, and it touches no memory.
-        unsafe { _rdtsc() }
+        let (low, high): (u64, u64);
+        // Not `_rdtsc`, which hides the two halves that `scaled` multiplies apart.
+        // SAFETY: every x86-64 CPU has RDTSC. It touches no memory, and clears both registers' upper halves.
+        unsafe {
+            asm!("rdtsc", out("rax") low, out("rdx") high, options(nostack, preserves_flags));
+            assert_unchecked(low >> 32 == 0 && high >> 32 == 0);
+        }
+        high << 32 | low
     }
 
     /// Read after all earlier loads. Linux orders its own reads this way.

@@ -85,7 +85,9 @@ impl<M: Machine> Clocks for System<M> {
 /// A count in ticks, which wrap.
 #[inline(always)]
 pub(super) fn scaled(count: u64, scale: u64) -> u64 {
-    ((u128::from(count) * u128::from(scale)) >> SCALE_BITS) as u64
+    // By halves, as x86 reads its counter. A shift of the whole product is slow on AMD's cores.
+    let of_low_half = (u128::from(count << SCALE_BITS) * u128::from(scale)) >> u64::BITS;
+    (count >> SCALE_BITS).wrapping_mul(scale).wrapping_add(of_low_half as u64)
 }
 
 /// The scale of the CPU's counter, if it can be trusted. The first call measures it.

@@ -74,7 +74,8 @@ impl<'a, H: Host> Engine<'a, H> {
         let decision = with_meter!(&cached.rule, |meter| {
             match meter.can_hold(cost) {
                 _ if gives_permits(meter) => self.look_for_a_permit(tag, cost),
-                true => self.find_and_check(meter, tag, cost, early),
+                true if early.is_none() => self.find_and_check(meter, tag, cost, || None),
+                true => self.find_and_check(meter, tag, cost, move || early),
                 false => self.check_from_scratch(tag, cost, early),
             }
         });
@@ -137,15 +138,17 @@ impl<'a, H: Host> Engine<'a, H> {
 
     /// Looks for the key in all of its slots, and gives it one if it is new. A check comes here if
     /// its key is not at home, or if its first attempt decided nothing.
+    ///
+    /// `early` is a closure so that plain checks get a copy of their own, which never asks for it.
     #[inline(never)]
     fn find_and_check(
         self,
         meter: &impl Meter,
         tag: u64,
         cost: u64,
-        early: Option<Ticks>,
+        early: impl FnOnce() -> Option<Ticks>,
     ) -> Decision {
-        let table = &self.0.region().table;
+        let (table, early) = (&self.0.region().table, early());
         if !self.cached_rule_suffices() {
             return self.check_from_scratch(tag, cost, early);
         }
