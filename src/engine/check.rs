@@ -25,6 +25,11 @@ use crate::{Decision, Outcome};
 /// cache. On a hot key 31 pauses were a fifth faster than 15; more add microseconds to the loser.
 const PAUSES_AFTER_A_RACE: u32 = 31;
 
+/// Gives a request's own time, if it has one. A function that takes this is compiled once more for
+/// plain checks, which then pay nothing for it.
+trait Early: Copy + Fn() -> Option<Ticks> {}
+impl<F: Copy + Fn() -> Option<Ticks>> Early for F {}
+
 impl<'a, H: Host> Engine<'a, H> {
     /// Spends `cost` units of the key with this tag, or none. `early` is the request's own time, which
     /// is not after the present. `early.rs` says how it dates the charge. Only the present can deny.
@@ -110,7 +115,11 @@ impl<'a, H: Host> Engine<'a, H> {
         if !M::IS_INLINED {
             // Passing `found` itself would keep it in memory on the inlined path too.
             let read = (found.slot, found.seen);
-            return Some(self.check_known_key(meter, tag, cost, early, read).rebuilt(cost));
+            let decision = match early {
+                None => self.check_known_key(meter, tag, cost, || None, read),
+                Some(_) => self.check_known_key(meter, tag, cost, move || early, read),
+            };
+            return Some(decision.rebuilt(cost));
         }
         self.charge_or_deny(&simplified(meter), cost, (found, word), early)
     }
@@ -123,9 +132,10 @@ impl<'a, H: Host> Engine<'a, H> {
         meter: &impl Meter,
         tag: u64,
         cost: u64,
-        early: Option<Ticks>,
+        early: impl Early,
         (slot, seen): (Slot, Cell),
     ) -> Decision {
+        let early = early();
         let found = Found { slot, cell: self.0.region().table.cell(slot), seen };
         let word = seen.unchecked_word_in(self.0.cached_rule().epoch);
         if !meter.is_unfinished(word)
@@ -138,17 +148,15 @@ impl<'a, H: Host> Engine<'a, H> {
 
     /// Looks for the key in all of its slots, and gives it one if it is new. A check comes here if
     /// its key is not at home, or if its first attempt decided nothing.
-    ///
-    /// `early` is a closure so that plain checks get a copy of their own, which never asks for it.
     #[inline(never)]
     fn find_and_check(
         self,
         meter: &impl Meter,
         tag: u64,
         cost: u64,
-        early: impl FnOnce() -> Option<Ticks>,
+        get_early: impl Early,
     ) -> Decision {
-        let (table, early) = (&self.0.region().table, early());
+        let (table, early) = (&self.0.region().table, get_early());
         if !self.cached_rule_suffices() {
             return self.check_from_scratch(tag, cost, early);
         }
@@ -156,7 +164,7 @@ impl<'a, H: Host> Engine<'a, H> {
             Some(Lookup::Live(Found { slot, seen, .. }))
                 if seen.epoch() == self.0.cached_rule().epoch && self.cached_rule_suffices() =>
             {
-                return self.check_known_key(meter, tag, cost, early, (slot, seen));
+                return self.check_known_key(meter, tag, cost, get_early, (slot, seen));
             }
             Some(Lookup::New(found, now)) => {
                 if self.no_absent_key_owes(now)
