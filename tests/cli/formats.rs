@@ -82,6 +82,12 @@ fn a_user_name_cannot_pose_as_the_client() {
 }
 
 #[test]
+fn json_behind_a_timestamp_is_not_taken_for_a_syslog_header() {
+    let json = r#"{"msg":"login failed: no user","ip":"IP","time":"2024-01-31T13:0M:SSZ"}"#;
+    assert_reads(lines(&format!("2024-01-31T14:00:00Z {json}")), "");
+}
+
+#[test]
 fn an_access_logs_other_fields_can_be_the_key_or_the_cost() {
     let log = lines(
         r#"10.0.0.1 - - [31/Jan/2024:13:0M:SS +0000] "GET / HTTP/1.1" 200 1 "-" "a b" "IP, 10.0.0.9""#,

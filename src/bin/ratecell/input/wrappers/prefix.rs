@@ -100,7 +100,9 @@ fn bsd_header(text: &[u8]) -> Stripped<'_> {
         (None, rests.take(MAX_WORDS_BEFORE_TAG + 1).find_map(after_tag)?)
     } else {
         let (stamp, rest) = leading_timestamp(text)?;
-        let after_host = || leading_timestamp(rest).is_none().then(|| first_word(rest).1);
+        // In `TIME {"msg":"login failed: no user"}`, there is no host, and `failed:` is no tag.
+        let may_be_host = || leading_timestamp(rest).is_none() && !rest.starts_with(b"{");
+        let after_host = || may_be_host().then(|| first_word(rest).1);
         (Some(stamp), after_tag(rest).or_else(|| after_tag(after_host()?))?)
     };
     Some((stamp, message.trim_ascii_start()))
