@@ -251,3 +251,17 @@ fn changing_a_limiters_quota_leaves_its_plans_alone() {
         assert_eq!(figures(plan.check_n("a", 0)), before, "{kind:?}");
     }
 }
+
+#[test]
+fn huge_arrears_come_back_whole_and_rounded_up_by_under_one_part_in_eight_million() {
+    const BURST: u64 = 1_000_000_000;
+    for used in [500_000_001, 500_000_017, 999_999_001] {
+        let rig = Rig::adjustable(ratecell::Algorithm::Gcra, "1000000000/1000s");
+        assert!(rig.check_n("ann", used).is_allowed());
+        for text in ["1000/1000s", "1000000000/1000s"] {
+            rig.control().unwrap().set_quota(quota(text)).unwrap();
+        }
+        let owed = BURST - rig.peek_n("ann", 0).remaining();
+        assert!((used..=used + (used >> 23)).contains(&owed), "{used} became {owed}");
+    }
+}

@@ -165,7 +165,9 @@ impl Account {
             }
             self.spent.retain(|&(_, cost)| cost > 0);
         }
-        // The end of arrears is stored to about one part in two million.
+        // The end of arrears is stored to about one part in two million, and their amount to one
+        // in 2^23. Both are rounded up.
+        left += left >> 23;
         let end = paid_at.max(lapse);
         self.arrears =
             if left > 0 { (left + 1, end + (end - now) / 1_000_000 + 1) } else { (0, 0) };
