@@ -97,7 +97,9 @@ def places(node: Node, function: str) -> Iterator[tuple[str, Node, str]]:
     elif node.type == "match_pattern":
         yield from ((function, *guard) for guard in guards(field("condition"), "true"))
     elif node.type == "field_expression" and text(field("field")) in ("then", "then_some"):
-        yield from ((function, *guard) for guard in guards(field("value"), "true"))
+        # `self.then(…)` is a method of the project's own, and not the one of `bool`.
+        if text(field("value")) != "self":
+            yield from ((function, *guard) for guard in guards(field("value"), "true"))
     for child in node.named_children:
         yield from places(child, function)
 
