@@ -98,8 +98,8 @@ def places(node: Node, function: str) -> Iterator[tuple[str, Node, str]]:
         yield from ((function, *guard) for guard in guards(field("condition"), "true"))
     elif node.type == "field_expression" and text(field("field")) in ("then", "then_some"):
         # `self.then(…)` is a method of the project's own, and not the one of `bool`.
-        if text(field("value")) != "self":
-            yield from ((function, *guard) for guard in guards(field("value"), "true"))
+        condition = None if text(field("value")) == "self" else field("value")
+        yield from ((function, *guard) for guard in guards(condition, "true"))
     for child in node.named_children:
         yield from places(child, function)
 
