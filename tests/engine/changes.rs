@@ -265,3 +265,18 @@ fn huge_arrears_come_back_whole_and_rounded_up_by_under_one_part_in_eight_millio
         assert!((used..=used + (used >> 23)).contains(&owed), "{used} became {owed}");
     }
 }
+
+/// The turn is noted as the end of the first cut's arrears, and the second cut's then last as long.
+#[test]
+fn a_turn_beside_arrears_holds_a_key_no_longer_than_its_first_quota_would_have() {
+    let rig = Rig::adjustable(ratecell::Algorithm::Gcra, "5/s burst 16");
+    let waiter = rig.waiter().unwrap();
+    let _turns = [(); 3].map(|()| waiter.reserve("ann", 7, secs(60)).unwrap());
+    let as_it_was = rig.peek_n("ann", 0).reset_after();
+    assert_eq!(as_it_was, millis(4_200));
+    for text in ["1/s", "1000/s", "1/s burst 3", "4/s burst 12"] {
+        rig.control().unwrap().set_quota(quota(text)).unwrap();
+    }
+    let whole_after = rig.peek_n("ann", 0).reset_after();
+    assert!((secs(3)..=as_it_was + millis(1)).contains(&whole_after), "{whole_after:?}");
+}

@@ -26,6 +26,8 @@ pub struct Entry {
     /// At most so many units have been refunded, and no reservation's turn is after `latest_turn`.
     pub refunded: i128,
     pub latest_turn: i128,
+    /// The limiter's own idea of that turn. Beside arrears it keeps only their end, which then stands for it.
+    noted_turn: i128,
     pub resets: usize,
 }
 
@@ -49,11 +51,12 @@ pub struct Book {
     pub rule: Rule,
     pub entries: BTreeMap<u16, Entry>,
     changes: usize,
+    changed_at: i128,
 }
 
 impl Book {
     pub fn new(rule: Rule) -> Book {
-        Book { rule, entries: BTreeMap::new(), changes: 0 }
+        Book { rule, entries: BTreeMap::new(), changes: 0, changed_at: 0 }
     }
 
     pub fn entry(&mut self, key: u16) -> &mut Entry {
@@ -152,16 +155,21 @@ impl Book {
             return;
         }
         self.changes += 1;
+        let last_change = std::mem::replace(&mut self.changed_at, now);
         for entry in self.entries.values_mut() {
             let was_in_debt = entry.most.debt(&old, now - old.slack()) > 0;
-            entry.most.keep_arrears_until(entry.latest_turn);
+            entry.noted_turn = entry.noted_turn.max(entry.latest_turn);
+            if entry.noted_turn > last_change {
+                entry.noted_turn = entry.noted_turn.max(entry.most.arrears_lapse_at());
+            }
+            entry.most.keep_arrears_until(entry.noted_turn);
             let had_arrears = now < entry.most.arrears_lapse_at();
             entry.least.carry_over(&old, &new, now, false);
             entry.most.carry_over(&old, &new, now, true);
             if was_in_debt || had_arrears {
                 entry.held_until = entry.held_until.max(entry.most.paid_by(&new));
             }
-            entry.most.keep_arrears_until(entry.latest_turn);
+            entry.most.keep_arrears_until(entry.noted_turn);
             entry.held_until = entry.held_until.max(entry.most.arrears_lapse_at());
             entry.line.clear();
         }
