@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use ratecell::{CachedClock, Clock, Limiter};
+use ratecell::{CachedClock, Clock, Limiter, Timestamp};
 
 use crate::contenders::current::ours::{limiter, plain};
 use crate::contenders::{Boxed, Contender, Size, assert_enforces};
@@ -15,13 +15,18 @@ use crate::{Options, Result};
 
 type Build = fn(ratecell::Quota, usize) -> Boxed;
 
-const CLOCKS: [(&str, Build); 4] = [
+const CLOCKS: [(&str, Build); 5] = [
     ("Default clock", |quota, keys| plain(quota, Size::Holds(keys))),
     ("`CachedClock`, 1 ms", |quota, keys| {
         let clock = CachedClock::start(Duration::from_millis(1)).expect("a clock thread");
         on_clock(clock.into(), quota, keys)
     }),
-    ("`check_at`", |quota, keys| Box::new(GivenTime(limiter(quota, Size::Holds(keys))))),
+    ("`check_at` a `Moment`", |quota, keys| {
+        Box::new(GivenTime(limiter(quota, Size::Holds(keys)), Limiter::now))
+    }),
+    ("`check_at` a Unix time", |quota, keys| {
+        Box::new(GivenTime(limiter(quota, Size::Holds(keys)), |it| it.clock().unix_time()))
+    }),
     ("`Clock::os()`", |quota, keys| on_clock(Clock::os(), quota, keys)),
 ];
 
@@ -32,10 +37,10 @@ fn on_clock(clock: Clock, quota: ratecell::Quota, keys: usize) -> Boxed {
     Box::new(limiter.expect("a valid quota and capacity"))
 }
 
-/// `check_at`, with one reading of the clock for 64 checks.
-struct GivenTime(Limiter);
+/// `check_at`, with a new time for every 64 checks.
+struct GivenTime<T>(Limiter, fn(&Limiter) -> T);
 
-impl Contender<u64> for GivenTime {
+impl<T: Timestamp> Contender<u64> for GivenTime<T> {
     fn check(&self, key: u64) -> bool {
         self.check_each(&[key]) == 1
     }
@@ -46,8 +51,9 @@ impl Contender<u64> for GivenTime {
 
     fn check_each(&self, keys: &[u64]) -> usize {
         let allowed_in = |batch: &[u64]| {
-            let now = self.0.now();
-            let is_allowed = |key: &&u64| self.0.check_at(**key, 1, now).is_allowed();
+            let now = self.1(&self.0);
+            // Each packet has a stamp of its own, so its conversion must not be hoisted out of the loop.
+            let is_allowed = |key: &&u64| self.0.check_at(**key, 1, *black_box(&now)).is_allowed();
             batch.iter().filter(is_allowed).count()
         };
         keys.chunks(64).map(allowed_in).sum()
