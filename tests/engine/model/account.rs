@@ -75,10 +75,11 @@ impl Account {
         self.arrears.1
     }
 
-    /// Arrears share a note with the latest turn, and last at least until that.
-    pub fn keep_arrears_until(&mut self, turn: i128) {
-        if self.arrears.0 > 0 {
-            self.arrears.1 = self.arrears.1.max(turn);
+    /// Arrears share a note with the latest turn, and last at least until that. The note counts from
+    /// the change at `changed_at`, and rounds up.
+    pub fn keep_arrears_until(&mut self, turn: i128, changed_at: i128) {
+        if self.arrears.0 > 0 && turn > changed_at {
+            self.arrears.1 = self.arrears.1.max(stored_end(turn, changed_at));
         }
     }
 
@@ -165,13 +166,16 @@ impl Account {
             }
             self.spent.retain(|&(_, cost)| cost > 0);
         }
-        // The end of arrears is stored to about one part in two million, and their amount to one
-        // in 2^23. Both are rounded up.
+        // The amount of arrears is stored to one part in 2^23, rounded up.
         left += left >> 23;
         let end = paid_at.max(lapse);
-        self.arrears =
-            if left > 0 { (left + 1, end + (end - now) / 1_000_000 + 1) } else { (0, 0) };
+        self.arrears = if left > 0 { (left + 1, stored_end(end, now)) } else { (0, 0) };
     }
+}
+
+/// The end of arrears is stored to about one part in two million, rounded up.
+fn stored_end(end: i128, changed_at: i128) -> i128 {
+    end + (end - changed_at) / 1_000_000 + 1
 }
 
 fn take<'a>(entries: impl Iterator<Item = &'a mut (i128, i128)>, mut units: i128) {

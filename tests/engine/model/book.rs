@@ -162,14 +162,14 @@ impl Book {
             if entry.noted_turn > last_change {
                 entry.noted_turn = entry.noted_turn.max(entry.most.arrears_lapse_at());
             }
-            entry.most.keep_arrears_until(entry.noted_turn);
+            entry.most.keep_arrears_until(entry.noted_turn, last_change);
             let had_arrears = now < entry.most.arrears_lapse_at();
             entry.least.carry_over(&old, &new, now, false);
             entry.most.carry_over(&old, &new, now, true);
             if was_in_debt || had_arrears {
                 entry.held_until = entry.held_until.max(entry.most.paid_by(&new));
             }
-            entry.most.keep_arrears_until(entry.noted_turn);
+            entry.most.keep_arrears_until(entry.noted_turn, now);
             entry.held_until = entry.held_until.max(entry.most.arrears_lapse_at());
             entry.line.clear();
         }
