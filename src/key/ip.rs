@@ -1,7 +1,7 @@
 //! Addresses and networks as keys.
 
 use core::fmt;
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::{Key, KeyWriter};
 
@@ -77,29 +77,6 @@ impl Key for Ipv6Addr {
             Some(v4) => v4.write_key(out),
             None => out.network(IpAddr::V6(*self), 128),
         }
-    }
-}
-
-/// The address and the port, as the pair of them would be. An IPv6 address's flow and scope do not
-/// count. A sender chooses its port, so limit senders by [`IpPrefix::client`] of the address.
-impl Key for SocketAddr {
-    #[inline(always)]
-    fn write_key(&self, out: &mut KeyWriter<'_>) {
-        (self.ip(), self.port()).write_key(out);
-    }
-}
-
-impl Key for SocketAddrV4 {
-    #[inline(always)]
-    fn write_key(&self, out: &mut KeyWriter<'_>) {
-        (self.ip(), self.port()).write_key(out);
-    }
-}
-
-impl Key for SocketAddrV6 {
-    #[inline(always)]
-    fn write_key(&self, out: &mut KeyWriter<'_>) {
-        (self.ip(), self.port()).write_key(out);
     }
 }
 

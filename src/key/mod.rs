@@ -16,6 +16,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::hash::Hash;
+use core::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
 
 pub(crate) use hasher::KeyHasher;
 pub use ip::IpPrefix;
@@ -25,6 +26,9 @@ pub use writer::{KeyWriter, stable_bytes};
 ///
 /// Equal values are one key, whatever their types: `7u32` and `7i64`, `String` and `&str`, an IPv4
 /// address and its IPv6-mapped form. The fields of a tuple never run together.
+///
+/// A socket address is the same key as the tuple of its address and its port. A sender chooses its
+/// port, so limit senders by [`IpPrefix::client`] of the address.
 ///
 /// A type of your own writes the keys that it is made of:
 ///
@@ -88,6 +92,7 @@ impl_key!(i128 => |this, out| out.signed(*this));
 impl_key!(str, String => |this, out| out.bytes(this.as_bytes()));
 impl_key!([u8], Vec<u8> => |this, out| out.bytes(this));
 impl_key!(char => |this, out| out.bytes(this.encode_utf8(&mut [0; 4]).as_bytes()));
+impl_key!(SocketAddr, SocketAddrV4, SocketAddrV6 => |this, out| (this.ip(), this.port()).write_key(out));
 impl_key!(() => |_this, _out| ());
 
 impl<const N: usize> Key for [u8; N] {
