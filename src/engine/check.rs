@@ -25,8 +25,8 @@ use crate::{Decision, Outcome};
 /// cache. On a hot key 31 pauses were a fifth faster than 15; more add microseconds to the loser.
 const PAUSES_AFTER_A_RACE: u32 = 31;
 
-/// Gives a request's own time, if it has one. A function that takes this is compiled once more for
-/// plain checks, which then pay nothing for it.
+/// Gives a request's own time, if it has one. It is a closure so that a function which takes it is
+/// compiled twice, and the copy for plain checks has no code for such a time.
 trait Early: Copy + Fn() -> Option<Ticks> {}
 impl<F: Copy + Fn() -> Option<Ticks>> Early for F {}
 

@@ -58,7 +58,7 @@ pub(crate) trait Host {
     fn loose_now(&self) -> Ticks;
     /// [`loose_now`](Self::loose_now), unless the time stands still outside the limiter's life.
     fn running_now(&self) -> Option<Ticks>;
-    /// Whether it does. This may spare a reading of the clock.
+    /// Whether the clock is outside the limiter's life. The system's clock is not read to tell.
     fn stands_still(&self) -> bool;
     /// The time, no earlier than the loads that precede the call.
     fn now(&self) -> Ticks;

@@ -33,8 +33,9 @@ use super::{Cell, Epoch, Found, Group, LANES, Line, Places, Slot, Table, Window}
 use crate::platform::sync::{Ordering, fence};
 use crate::time::{END_OF_LIFE, MAX_WORD, Ticks, WORD_BITS};
 
-/// A new key takes its named lane if no other at home has been free this many times as long. If being
-/// free were enough, two keys that go idle between their checks would evict each other for ever.
+/// A new key takes its named lane if that has been free for at least a 64th as long as the oldest slot at
+/// home. If being free were enough, two keys that go idle between their checks would evict each
+/// other for ever.
 const NAMED_LANE_BONUS: u64 = 64;
 
 /// What the table needs to know about words and time.
@@ -306,8 +307,8 @@ impl<'a> Table<'a> {
             return false;
         }
         if free_at > self.horizon() {
-            // Past `free_at`, so that it seldom has to move. Short of `now`, since no new key is dated
-            // before it, and requests that bring their own times may still be queued.
+            // The horizon goes beyond `free_at`, so that it seldom has to move. It stops short of `now`,
+            // because no new key is dated before it, and a queued request's own time may be earlier.
             // Release: with `Table::horizon`. The CAS below publishes it to whoever misses the key.
             self.horizon.fetch_max(free_at.midpoint(now), Ordering::Release);
         }
