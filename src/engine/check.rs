@@ -6,29 +6,17 @@
 //! [`Engine::check`] goes through three stages, and nearly every check ends in the first:
 //!
 //! 1. `try_known_key` makes one attempt on a key in its home line. It is inlined into the caller.
-//! 2. `find_and_check` searches all of the key's slots, gives a new key one, and makes one attempt.
-//! 3. `check_from_scratch` repeats attempts until one counts. Only this stage knows of lockouts,
-//!    changed quotas and veils, and starts a key from its floor.
-
-use core::hint::spin_loop;
-use core::mem::take;
+//! 2. `find.rs` searches all of the key's slots, gives a new key one, and makes one attempt.
+//! 3. `update.rs` repeats attempts until one counts.
 
 use super::algorithm::{Bucket, Meter, Rule, State, with_meter};
-use super::displace::Need;
-use super::table::{Cell, Epoch, Found, Lookup, Ring, Slot};
+use super::early::Early;
+use super::table::{Cell, Found, Ring, Slot};
+use super::update::stand_back;
 use super::{Engine, Host, Snapshot, Timing};
 use crate::platform::hint::unlikely;
 use crate::time::{MAX_WORD, Ticks};
 use crate::{Decision, Outcome};
-
-/// After a lost race, standing back lets the winner make several checks while the line is in its
-/// cache. On a hot key 31 pauses were a fifth faster than 15; more add microseconds to the loser.
-const PAUSES_AFTER_A_RACE: u32 = 31;
-
-/// Gives a request's own time, if it has one. It is a closure so that a function which takes it is
-/// compiled twice, and the copy for plain checks has no code for such a time.
-trait Early: Copy + Fn() -> Option<Ticks> {}
-impl<F: Copy + Fn() -> Option<Ticks>> Early for F {}
 
 impl<'a, H: Host> Engine<'a, H> {
     /// Spends `cost` units of the key with this tag, or none. `early` is the request's own time, which
@@ -76,22 +64,11 @@ impl<'a, H: Host> Engine<'a, H> {
             }
         }
         unlikely();
-        let decision = with_meter!(&cached.rule, |meter| {
-            match meter.can_hold(cost) {
-                _ if gives_permits(meter) => self.look_for_a_permit(tag, cost),
-                true if early.is_none() => self.find_and_check(meter, tag, cost, || None),
-                true => self.find_and_check(meter, tag, cost, move || early),
-                false => self.check_from_scratch(tag, cost, early),
-            }
-        });
+        let decision = match early {
+            None => self.find_and_check(tag, cost, || None),
+            Some(_) => self.find_and_check(tag, cost, move || early),
+        };
         decision.rebuilt(cost)
-    }
-
-    /// A check returns nothing that could give a permit back, so it only says whether one is free.
-    #[inline(never)]
-    fn look_for_a_permit(self, tag: u64, cost: u64) -> Decision {
-        self.locked_out(tag, cost)
-            .unwrap_or_else(|| self.counting_denials(tag, || self.peek_quota(tag, cost)))
     }
 
     /// One attempt on a cell that the caller has read. `None` if that attempt decides nothing.
@@ -127,7 +104,7 @@ impl<'a, H: Host> Engine<'a, H> {
     /// Decides for a key whose cell the caller has read: one attempt, and then as many as it takes.
     /// It serves keys away from home, and the algorithms that are too long to inline.
     #[inline(never)]
-    fn check_known_key(
+    pub(super) fn check_known_key(
         self,
         meter: &impl Meter,
         tag: u64,
@@ -142,47 +119,6 @@ impl<'a, H: Host> Engine<'a, H> {
             && let Some(decision) = self.charge_or_deny(meter, cost, (found, word), early)
         {
             return decision;
-        }
-        self.check_from_scratch(tag, cost, early)
-    }
-
-    /// Looks for the key in all of its slots, and gives it one if it is new. A check comes here if
-    /// its key is not at home, or if its first attempt decided nothing.
-    #[inline(never)]
-    fn find_and_check(
-        self,
-        meter: &impl Meter,
-        tag: u64,
-        cost: u64,
-        get_early: impl Early,
-    ) -> Decision {
-        let (table, early) = (&self.0.region().table, get_early());
-        if !self.cached_rule_suffices() {
-            return self.check_from_scratch(tag, cost, early);
-        }
-        match table.find_or_claim_at(tag, self, early) {
-            Some(Lookup::Live(Found { slot, seen, .. }))
-                if seen.epoch() == self.0.cached_rule().epoch && self.cached_rule_suffices() =>
-            {
-                return self.check_known_key(meter, tag, cost, get_early, (slot, seen));
-            }
-            Some(Lookup::New(found, now)) => {
-                if self.no_absent_key_owes(now)
-                    && self.cached_rule_suffices()
-                    && let Ok(decision) = self.charge(meter, cost, found, (0, now))
-                {
-                    return decision;
-                }
-            }
-            Some(Lookup::Full(wait)) if early.is_none() => {
-                if !table.reclaim_window(tag, self)
-                    && let Some(why) = self.make_room(tag, Need::Request, wait)
-                    && let Some(decision) = self.fall_back(why, cost, true)
-                {
-                    return decision;
-                }
-            }
-            _ => {}
         }
         self.check_from_scratch(tag, cost, early)
     }
@@ -248,146 +184,4 @@ impl<'a, H: Host> Engine<'a, H> {
     pub(super) fn cached_rule_suffices(self) -> bool {
         self.0.region().header.rules.changes() < self.0.cached_rule().suffices_until
     }
-
-    /// Reads everything again, and repeats the attempt until one counts.
-    #[inline(never)]
-    pub(super) fn check_from_scratch(self, tag: u64, cost: u64, early: Option<Ticks>) -> Decision {
-        self.decide(tag, cost, early, |snapshot, rule| {
-            with_meter!(rule, |meter| snapshot.charge(meter, cost))
-        })
-    }
-
-    /// Decides a request by repeating `attempt`, unless the key is locked out or the cost is zero or
-    /// too large. A denial counts towards the key's lockout.
-    #[inline(always)]
-    pub(crate) fn decide(
-        self,
-        tag: u64,
-        cost: u64,
-        early: Option<Ticks>,
-        attempt: impl FnMut(Snapshot<'_>, &Rule) -> Option<Decision>,
-    ) -> Decision {
-        if let Some(decision) = self.decide_before_lookup(tag, cost) {
-            return decision;
-        }
-        self.counting_denials(tag, || self.update(tag, cost, early, attempt))
-    }
-
-    /// Gives the key a slot if it has none, and repeats `attempt` on it until one counts. If there
-    /// is no slot for it, the table's fallback answers for `cost`. A cost of zero asks for a slot
-    /// [to record something](Need::Record).
-    #[inline(always)]
-    pub(crate) fn update(
-        self,
-        tag: u64,
-        cost: u64,
-        early: Option<Ticks>,
-        mut attempt: impl FnMut(Snapshot<'_>, &Rule) -> Option<Decision>,
-    ) -> Decision {
-        let (table, mut is_first, mut may_reclaim) = (&self.0.region().table, true, true);
-        let need = if cost == 0 { Need::Record } else { Need::Request };
-        let (mut date, mut free_by) = (early, early);
-        loop {
-            let place = match table.find_or_claim_at(tag, self, free_by) {
-                Some(Lookup::Live(found)) => Ok((found, self.time(date, is_first))),
-                Some(Lookup::New(found, _)) => match self.time_for_new_key(found) {
-                    Some(Ok(now)) if self.has_unpaid_floors(now) => {
-                        match self.start_from_floor((tag, cost), found, &mut attempt) {
-                            Some(decision) => return decision,
-                            None => continue,
-                        }
-                    }
-                    Some(start) => start.map(|now| {
-                        date = date.map(|date| self.date_for_new_key(date)).filter(|&it| it < now);
-                        (found, date.map_or((now, Timing::After), |date| (date, Timing::Early)))
-                    }),
-                    None => continue,
-                },
-                // Only the present can find the table full.
-                Some(Lookup::Full(_)) if free_by.take().is_some() => continue,
-                Some(Lookup::Full(_))
-                    if take(&mut may_reclaim) && table.reclaim_window(tag, self) =>
-                {
-                    continue;
-                }
-                Some(Lookup::Full(wait)) => match self.make_room(tag, need, wait) {
-                    Some(why) => Err(why),
-                    None => continue,
-                },
-                None => continue,
-            };
-            let decision = match place {
-                Ok((found, time)) => self.with_snapshot(found, time, |snapshot, rule| {
-                    if let Some(early) = early.filter(|_| date.is_some()) {
-                        date = self.date_that_fits(early, (snapshot.state, rule), cost);
-                        date.filter(|&date| date == snapshot.state.now)?;
-                    }
-                    attempt(snapshot, rule)
-                }),
-                Err(why) => self.fall_back(why, cost, cost > 0),
-            };
-            if let Some(decision) = decision {
-                return decision;
-            }
-            if !is_first {
-                stand_back();
-            }
-            is_first = false;
-        }
-    }
-
-    /// The time for an attempt. The first takes the cheapest reading. Later ones take a reading that
-    /// is ordered after the cell's load, so that they can deny however narrow the denial is.
-    #[inline(always)]
-    pub(super) fn time(self, early: Option<Ticks>, is_first: bool) -> (Ticks, Timing) {
-        match early {
-            Some(now) => (now, Timing::Early),
-            None if is_first => (self.0.loose_now(), Timing::Loose),
-            None => (self.0.now(), Timing::After),
-        }
-    }
-
-    /// Whether a key without a slot surely owes nothing at `now`. At an earlier time it might owe
-    /// what it had in a slot that it has lost since, or its floor.
-    #[inline(always)]
-    fn no_absent_key_owes(self, now: Ticks) -> bool {
-        now >= self.0.region().table.horizon() && !self.has_unpaid_floors(now)
-    }
-
-    /// Runs `attempt` once on a cell that is live, or pending for a new key, and gives it the rule
-    /// that the cell's word was written under.
-    #[inline(always)]
-    pub(super) fn with_snapshot<T>(
-        self,
-        Found { slot, cell, seen }: Found<'_>,
-        (now, timing): (Ticks, Timing),
-        attempt: impl FnOnce(Snapshot<'_>, &Rule) -> Option<T>,
-    ) -> Option<T> {
-        let (region, cached, changed) = (self.0.region(), self.0.cached_rule(), &mut None);
-        let changes = region.header.rules.changes();
-        let is_current = changes < cached.outdated_at;
-        // A key that a quota change has not reached yet is still under the old rule.
-        let (epoch, word) = match seen.is_pending() {
-            false => self.plain(seen, slot).map(|plain| (plain.epoch(), plain.word()))?,
-            true => (if is_current { cached.epoch } else { Epoch::after(changes) }, 0),
-        };
-        let rule = match is_current && epoch == cached.epoch {
-            true => &cached.rule,
-            false => changed.insert(self.rule_of_cell(cell, seen, epoch)?),
-        };
-        let state = State { word, ring: region.table.ring(slot), now };
-        let veil = if seen.is_veiled() { self.next_veil(slot, rule, state) } else { None };
-        attempt(Snapshot { slot, cell, seen, epoch, state, timing, veil }, rule)
-    }
-}
-
-#[inline(always)]
-fn gives_permits<M: Meter>(_: &M) -> bool {
-    M::GIVES_PERMITS
-}
-
-#[cold]
-#[inline(never)]
-pub(super) fn stand_back() {
-    (0..PAUSES_AFTER_A_RACE).for_each(|_| spin_loop());
 }

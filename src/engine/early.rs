@@ -14,6 +14,11 @@ use super::algorithm::{Meter, Rule, State, with_meter};
 use super::{Engine, Host};
 use crate::time::{MOST_DISORDER, Ticks};
 
+/// Gives a request's own time, if it has one. It is a closure so that a function which takes it is
+/// compiled twice, and the copy for plain checks has no code for such a time.
+pub(super) trait Early: Copy + Fn() -> Option<Ticks> {}
+impl<F: Copy + Fn() -> Option<Ticks>> Early for F {}
+
 impl<H: Host> Engine<'_, H> {
     /// `early`, or else the first time by which every key without a slot had paid its debt: this key
     /// may be one of them. Call it once the key's slot is settled.

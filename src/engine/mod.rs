@@ -11,6 +11,7 @@ mod crashes;
 mod displace;
 mod doubts;
 mod early;
+mod find;
 mod floors;
 mod full;
 #[cfg(any(feature = "file", feature = "policy", ratecell_loom))]
@@ -22,6 +23,7 @@ mod rules;
 mod snapshot;
 mod sweep;
 pub(crate) mod table;
+mod update;
 mod veil;
 
 pub(crate) use batch::CHUNK;

@@ -25,18 +25,9 @@
 //!
 //! A full table also takes slots that are not free. `engine/displace.rs` argues for that.
 
-use core::array;
-use core::hint::select_unpredictable;
-
-use super::geometry::GROUP_LINES;
-use super::{Cell, Epoch, Found, Group, LANES, Line, Places, Slot, Table, Window};
+use super::{Cell, Epoch, Found, LANES, Line, Places, Slot, Table, Window};
 use crate::platform::sync::{Ordering, fence};
-use crate::time::{END_OF_LIFE, MAX_WORD, Ticks, WORD_BITS};
-
-/// A new key takes its named lane if that has been free for at least a 64th as long as the oldest slot at
-/// home. If being free were enough, two keys that go idle between their checks would evict each
-/// other for ever.
-const NAMED_LANE_BONUS: u64 = 64;
+use crate::time::Ticks;
 
 /// What the table needs to know about words and time.
 pub(crate) trait Expiry: Copy {
@@ -70,44 +61,16 @@ pub(crate) enum Lookup<'a> {
     Full(Ticks),
 }
 
-/// The time from which a slot is free, above its lane, so that one minimum finds both. It is only
-/// advice: the chosen slot is read again.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Vacancy(u64);
-
-impl Vacancy {
-    const LANE_BITS: u32 = u64::BITS - WORD_BITS;
-
-    #[inline(always)]
-    fn new(free_at: Ticks, lane: usize) -> Self {
-        const { assert!(LANES <= 1 << Self::LANE_BITS) };
-        Self(free_at.min(MAX_WORD) << Self::LANE_BITS | lane as u64)
-    }
-
-    /// The slot that has been free longest, which spares keys that come back soon, and seldom moves
-    /// the horizon.
-    #[inline(always)]
-    fn oldest(line: [Self; LANES]) -> Self {
-        line.into_iter().fold(line[0], Self::min)
-    }
-
-    #[inline(always)]
-    fn free_at(self) -> Ticks {
-        self.0 >> Self::LANE_BITS
-    }
-
-    #[inline(always)]
-    fn lane(self) -> usize {
-        self.0 as usize % LANES
-    }
-}
-
-#[cold]
-fn idle_at_unless_plain(cell: Cell, slot: Slot, expiry: impl Expiry) -> Ticks {
-    match cell.is_veiled() {
-        true => expiry.unveil(cell, slot).map_or(Ticks::MAX, |plain| expiry.idle_at(plain, slot)),
-        false => cell.word(),
-    }
+/// Why [`Table::claim_at_home`] gave the key no slot.
+pub(crate) enum NotClaimed {
+    /// Its tag may be in these places.
+    MayHaveASlot(Places),
+    /// The key is absent, and no slot at home is free before `free_at`.
+    HomeIsFull {
+        free_at: Ticks,
+        now: Ticks,
+    },
+    LostARace,
 }
 
 impl<'a> Table<'a> {
@@ -136,131 +99,64 @@ impl<'a> Table<'a> {
             Some(pending) => pending,
             None => match self.choose_at_home((&window, tag), now, expiry) {
                 Ok(slot) => self.reserve(slot, window.home.1, tag, now, expiry)?,
-                Err(free_at_home) => match self.choose_in_groups(tag, free_at_home, now, expiry) {
-                    Ok(slot) => self.reserve(slot, self.line(slot), tag, now, expiry)?,
-                    // A racing thread may have given the last slot to this very key.
-                    Err(wait) => {
-                        return self.look_up(&window, tag).is_none().then_some(Lookup::Full(wait));
-                    }
-                },
+                Err(free_at_home) => return self.claim_in_groups(tag, (free_at_home, now), expiry),
             },
         };
-        self.settle(&window, pending.slot, pending.seen, tag).then_some(Lookup::New(pending, now))
+        self.settle(&window, pending, tag).then_some(Lookup::New(pending, now))
+    }
+
+    /// The commonest case of [`find_or_claim_at`](Self::find_or_claim_at): a new key, with a free slot at
+    /// home. The caller can go on to any other case without coming back, which spares it registers.
+    #[inline(always)]
+    pub(crate) fn claim_at_home(
+        &self,
+        tag: u64,
+        expiry: impl Expiry,
+        early: Option<Ticks>,
+    ) -> Result<(Found<'a>, Ticks), NotClaimed> {
+        let window = self.window(tag);
+        let matches = window.matches(tag);
+        if !matches.is_empty() {
+            return Err(NotClaimed::MayHaveASlot(matches));
+        }
+        let now = if let Some(early) = early { early } else { expiry.now() };
+        let slot = self.choose_at_home((&window, tag), now, expiry);
+        let slot = slot.map_err(|free_at| NotClaimed::HomeIsFull { free_at, now })?;
+        match self.reserve(slot, window.home.1, tag, now, expiry) {
+            Some(pending) if self.settle(&window, pending, tag) => Ok((pending, now)),
+            _ => Err(NotClaimed::LostARace),
+        }
+    }
+
+    /// For a key that was absent before `now` was read, and whose home line has no slot free by then.
+    #[inline(always)]
+    pub(crate) fn claim_in_groups(
+        &self,
+        tag: u64,
+        (free_at_home, now): (Ticks, Ticks),
+        expiry: impl Expiry,
+    ) -> Option<Lookup<'a>> {
+        let window = self.window(tag);
+        match self.choose_in_groups(&window, free_at_home, now, expiry) {
+            Ok(slot) => {
+                let pending = self.reserve(slot, self.line(slot), tag, now, expiry)?;
+                self.settle(&window, pending, tag).then_some(Lookup::New(pending, now))
+            }
+            // A racing thread may have given the last slot to this very key.
+            Err(wait) => self.look_up(&window, tag).is_none().then_some(Lookup::Full(wait)),
+        }
     }
 
     /// How long an absent key would have to wait for a slot.
     pub(crate) fn wait_for_room(&self, tag: u64, expiry: impl Expiry) -> Option<Ticks> {
-        let now = expiry.now();
-        let free_at_home = self.choose_at_home((&self.window(tag), tag), now, expiry).err()?;
-        let wait = self.choose_in_groups(tag, free_at_home, now, expiry).err()?;
+        let (window, now) = (self.window(tag), expiry.now());
+        let free_at_home = self.choose_at_home((&window, tag), now, expiry).err()?;
+        let wait = self.choose_in_groups(&window, free_at_home, now, expiry).err()?;
         if self.reclaim_window(tag, expiry) {
             return None;
         }
         // As in `find_or_claim`: the last slot may have gone to this very key.
         (!self.has(tag)).then_some(wait)
-    }
-
-    /// A free slot at home, or the time from which there is one.
-    #[inline(always)]
-    fn choose_at_home(
-        &self,
-        (window, tag): (&Window<'_>, u64),
-        now: Ticks,
-        expiry: impl Expiry,
-    ) -> Result<Slot, Ticks> {
-        let (home, line) = window.home;
-        let oldest = Vacancy::oldest(self.survey(home, line, expiry));
-        let longest_free = now.checked_sub(oldest.free_at()).ok_or(oldest.free_at())?;
-        let oldest = Slot::new(home, oldest.lane());
-        let Some(named) = self.geometry.named_lane(tag).map(|lane| Slot::new(home, lane)) else {
-            return Ok(oldest);
-        };
-        let is_stale = self.inspect(named, line, expiry).1 <= now - longest_free / NAMED_LANE_BONUS;
-        Ok(select_unpredictable(is_stale, named, oldest))
-    }
-
-    /// A free slot in the emptier group, or how long until the window has one.
-    #[inline(never)]
-    fn choose_in_groups(
-        &self,
-        tag: u64,
-        free_at_home: Ticks,
-        now: Ticks,
-        expiry: impl Expiry,
-    ) -> Result<Slot, Ticks> {
-        let groups = self.window(tag).groups;
-        let [first, second] =
-            [self.survey_group(groups[0], expiry), self.survey_group(groups[1], expiry)];
-        let in_groups =
-            first.into_iter().chain(second).map(Vacancy::oldest).fold(first[0][0], Vacancy::min);
-        let soonest = free_at_home.min(in_groups.free_at());
-        if soonest > now {
-            // Past the end of life, every slot is changing hands, so there is nothing to go by.
-            return Err(if soonest > END_OF_LIFE { 1 } else { soonest - now });
-        }
-        let free = |group: &[[Vacancy; LANES]]| {
-            group.as_flattened().iter().filter(|it| it.free_at() <= now).count()
-        };
-        let (start, emptier) =
-            if free(&second) > free(&first) { (groups[1].0, second) } else { (groups[0].0, first) };
-        let (oldest, line) =
-            emptier.into_iter().map(Vacancy::oldest).zip(start..).min().expect("a group has lines");
-        Ok(Slot::new(line, oldest.lane()))
-    }
-
-    #[inline(always)]
-    fn survey_group(
-        &self,
-        (start, lines): (usize, &Group),
-        expiry: impl Expiry,
-    ) -> [[Vacancy; LANES]; GROUP_LINES] {
-        // Not `array::from_fn`, whose wrapper around the closure the compiler may leave out of line.
-        let mut vacancies = [[Vacancy::new(0, 0); LANES]; GROUP_LINES];
-        for (offset, (vacancies, line)) in vacancies.iter_mut().zip(lines).enumerate() {
-            *vacancies = self.survey(start + offset, line, expiry);
-        }
-        vacancies
-    }
-
-    #[inline(always)]
-    fn survey(&self, index: usize, line: &Line, expiry: impl Expiry) -> [Vacancy; LANES] {
-        match expiry.words_are_times() {
-            true => array::from_fn(|lane| Vacancy::new(line.cells[lane].load().word(), lane)),
-            false => self.survey_by_call(index, line, expiry),
-        }
-    }
-
-    #[inline(never)]
-    fn survey_by_call(&self, index: usize, line: &Line, expiry: impl Expiry) -> [Vacancy; LANES] {
-        let mut vacancies = [Vacancy::new(0, 0); LANES];
-        for (lane, vacancy) in vacancies.iter_mut().enumerate() {
-            *vacancy = Vacancy::new(self.inspect(Slot::new(index, lane), line, expiry).1, lane);
-        }
-        vacancies
-    }
-
-    /// A slot of `line` as it is now, and the time from which it is free.
-    #[inline(always)]
-    fn inspect<'l>(&self, slot: Slot, line: &'l Line, expiry: impl Expiry) -> (Found<'l>, Ticks) {
-        let cell = &line.cells[slot.lane()];
-        let found @ Found { seen, .. } = Found { slot, cell, seen: cell.load() };
-        if expiry.words_are_times() {
-            return (found, seen.word());
-        }
-        let idle_at = match seen.is_plain() {
-            true => expiry.idle_at(seen, slot),
-            false if seen == Cell::VACANT => 0,
-            false => idle_at_unless_plain(seen, slot, expiry),
-        };
-        (found, idle_at.max(self.mark(slot)))
-    }
-
-    #[inline(always)]
-    pub(crate) fn mark(&self, Slot(index): Slot) -> Ticks {
-        // Relaxed: read after the cell, whose Acquire brings it.
-        self.marks
-            .get(index / LANES)
-            .map_or(0, |marks| marks[index % LANES].load(Ordering::Relaxed))
     }
 
     /// Step 1.
@@ -317,14 +213,15 @@ impl<'a> Table<'a> {
 
     /// Step 2. Returns whether `own` is still the slot to use.
     #[inline(always)]
-    fn settle(&self, window: &Window<'_>, own: Slot, pending: Cell, tag: u64) -> bool {
+    fn settle(&self, window: &Window<'_>, own: Found<'_>, tag: u64) -> bool {
         // Closes three races in which each side writes one word and then reads the other's: against
         // a thread settling the same key elsewhere, a reload that brings floors, and a quota
         // change's sweep.
         fence(Ordering::SeqCst);
         let matches = window.matches(tag);
         // A lone match is `own`, or else `own` has been cancelled and step 3 will fail.
-        matches.is_at_most_one_at_home() || self.settle_among_rivals(matches, own, pending, tag)
+        matches.is_at_most_one_at_home()
+            || self.settle_among_rivals(matches, own.slot, own.seen, tag)
     }
 
     #[cold]

@@ -13,14 +13,16 @@ mod ring;
 mod scan;
 #[cfg(all(test, not(ratecell_loom)))]
 mod tests;
+mod vacancy;
 mod window;
 
 pub(crate) use cell::{AtomicCell, Cell, Epoch};
-pub(crate) use claim::{Expiry, Lookup};
+pub(crate) use claim::{Expiry, Lookup, NotClaimed};
 pub(crate) use geometry::{Geometry, LANES};
 pub(crate) use notes::Notes;
 pub(crate) use ring::Ring;
-use window::{Group, Line, Places, Window};
+pub(crate) use window::Places;
+use window::{Group, Line, Window};
 
 use crate::platform::hint;
 use crate::platform::sync::{AtomicU64, Ordering};
@@ -169,9 +171,10 @@ impl<'a> Table<'a> {
         if matches.is_empty() { None } else { self.search(matches, tag) }
     }
 
-    /// A vacant slot keeps its last tag, so a match is not yet the end of the search.
+    /// The key's live slot among `matches`; failing that, one where it is pending. A vacant slot keeps
+    /// its last tag, so a match is not yet the end of the search.
     #[inline(never)]
-    fn search(&self, matches: Places, tag: u64) -> Option<Found<'a>> {
+    pub(crate) fn search(&self, matches: Places, tag: u64) -> Option<Found<'a>> {
         let mut pending = None;
         for (slot, line) in self.window(tag).slots(matches) {
             let Some(seen) = line.read(slot.lane(), tag) else { continue };

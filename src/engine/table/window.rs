@@ -85,7 +85,7 @@ impl<'a> Window<'a> {
 
 /// Some of a window's slots, a bit for each.
 #[derive(Clone, Copy)]
-pub(super) struct Places {
+pub(crate) struct Places {
     pub(super) at_home: u32,
     pub(super) away: u32,
 }
