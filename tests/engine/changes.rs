@@ -280,3 +280,20 @@ fn a_turn_beside_arrears_holds_a_key_no_longer_than_its_first_quota_would_have()
     let whole_after = rig.peek_n("ann", 0).reset_after();
     assert!((secs(3)..=as_it_was + millis(1)).contains(&whole_after), "{whole_after:?}");
 }
+
+#[test]
+fn a_cancelled_turn_puts_off_the_end_of_arrears_no_further_than_that_turn() {
+    let owed_after = |wait| {
+        let rig = Rig::adjustable(ratecell::Algorithm::Gcra, "12/s");
+        let control = rig.control().unwrap();
+        assert!(rig.check_n("ann", 6).is_allowed());
+        control.set_quota(quota("1/5s")).unwrap();
+        let turn = rig.waiter().unwrap().reserve("ann", 1, secs(60)).unwrap();
+        assert_eq!(turn.delay(), secs(5));
+        drop(turn);
+        rig.clock.advance(wait);
+        control.set_quota(quota("12/s")).unwrap();
+        12 - rig.peek_n("ann", 0).remaining()
+    };
+    assert_eq!([millis(0), millis(5_001)].map(owed_after), [6, 0]);
+}

@@ -57,7 +57,11 @@ impl World {
         match waiter.reserve(asked.key, asked.cost, max_wait) {
             Ok(reservation) if self.setup.admits_untracked && self.is_crowded(request.lane) => {
                 // A reservation does not tell whether it is tracked, so take it back at once.
-                self.books[request.lane].hold(request.key, self.now, request.cost.into());
+                let book = &mut self.books[request.lane];
+                book.hold(request.key, self.now, request.cost.into());
+                // As after any other cancellation, the turn may stay on record.
+                let entry = book.entry(request.key);
+                entry.latest_turn = entry.latest_turn.max(self.now + nanos(reservation.delay()));
                 drop(reservation);
             }
             Ok(reservation) => {
