@@ -72,6 +72,10 @@ mod of_std {
 /// All threads read the latest stamp, so it is written only once in this long: 1 ms.
 const STRIDE: Ticks = time::SECOND / 1_000;
 
+/// After so many strays, only one in each `STRIDE` is counted. In a long backlog every stamp is one, and
+/// all cores would fight over the count.
+const STRAYS_COUNTED_IN_FULL: u64 = 1_000;
+
 /// What a timeline keeps for stamps. Each word stands alone and publishes nothing: Relaxed.
 #[derive(Default)]
 pub(super) struct Stamps {
@@ -84,6 +88,8 @@ pub(super) struct Stamps {
     latest: AtomicU64,
     latest_came_at: AtomicU64,
     strays: AtomicU64,
+    /// The present when the last of them was counted.
+    stray_came_at: AtomicU64,
 }
 
 impl Timeline {
@@ -104,7 +110,7 @@ impl Timeline {
         }
         if time.abs_diff(now) > MOST_DISORDER {
             unlikely();
-            self.stamps.strays.fetch_add(1, Ordering::Relaxed);
+            self.stamps.note_stray(now);
         }
         // The counter and the wall clock can disagree by up to a span.
         if time == 0 || time > now + SPAN {
@@ -115,7 +121,7 @@ impl Timeline {
         time.min(now)
     }
 
-    /// How many stamps were further than `MOST_DISORDER` from the present.
+    /// A count of the stamps that were further than `MOST_DISORDER` from the present.
     pub(crate) fn strays(&self) -> u64 {
         self.stamps.strays.load(Ordering::Relaxed)
     }
@@ -153,6 +159,16 @@ impl Stamps {
             unlikely();
             self.latest.fetch_max(time, Ordering::Relaxed);
             self.latest_came_at.store(now, Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn note_stray(&self, now: Ticks) {
+        if self.strays.load(Ordering::Relaxed) < STRAYS_COUNTED_IN_FULL
+            || now.abs_diff(self.stray_came_at.load(Ordering::Relaxed)) >= STRIDE
+        {
+            self.stray_came_at.store(now, Ordering::Relaxed);
+            self.strays.fetch_add(1, Ordering::Relaxed);
         }
     }
 

@@ -148,6 +148,17 @@ fn a_stamp_an_hour_ahead_shuts_nobody_out_of_a_global_limit() {
 }
 
 #[test]
+fn a_flood_of_stray_stamps_is_counted_once_a_millisecond() {
+    let rig = Rig::adjustable(Algorithm::Gcra, "100/s");
+    let counts = [0, 1, 2].map(|time| {
+        rig.at(millis(time));
+        (0..5_000).for_each(|_| _ = rig.check_at("ann", 1, START + HOUR));
+        rig.stray_timestamps()
+    });
+    assert_eq!(counts, [1_000, 1_001, 1_002]);
+}
+
+#[test]
 fn a_wrong_stamp_in_a_backlog_costs_the_other_senders_nothing() {
     for wrong in [START + HOUR, START + millis(5_900), Duration::ZERO] {
         for way in WAYS {
