@@ -1,5 +1,6 @@
 //! ratecell and its peers behind one trait, each set up the way that suits it best.
 
+pub mod bare;
 pub mod peers;
 
 /// `ours.rs`, compiled against the checkout.

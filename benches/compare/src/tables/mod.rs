@@ -1,6 +1,7 @@
 //! One module for each table.
 
 mod algorithms;
+mod bounds;
 mod calls;
 mod clocks;
 mod floods;
@@ -25,6 +26,8 @@ pub enum Table {
     Ratios,
     /// Check time by number of keys, also after they have turned over, and the time to build
     Sizes,
+    /// Large tables beside a bare table of the same layout
+    Bounds,
     /// Several limits on one request, and a policy
     Limits,
     /// Reading figures, `prepare`, and pingora-limits
@@ -47,6 +50,7 @@ impl Table {
             Self::Scaling => scaling::print(options),
             Self::Ratios => ratios::print(options),
             Self::Sizes => sizes::print(options),
+            Self::Bounds => bounds::print(options),
             Self::Limits => limits::print(options),
             Self::Calls => calls::print(options),
             Self::Clocks => clocks::print(options),
