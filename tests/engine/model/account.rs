@@ -75,12 +75,9 @@ impl Account {
         self.arrears.1
     }
 
-    /// Arrears share a note with the latest turn, and last at least until that. The note counts from
-    /// the change at `changed_at`, and rounds up.
+    /// Their end is counted from the change at `changed_at`, and rounded up.
     pub fn keep_arrears_until(&mut self, turn: i128, changed_at: i128) {
-        if self.arrears.0 > 0 && turn > changed_at {
-            self.arrears.1 = self.arrears.1.max(stored_end(turn, changed_at));
-        }
+        self.arrears.1 = self.arrears.1.max(stored_end(turn, changed_at));
     }
 
     /// A window's units, however little they still weigh.
@@ -131,7 +128,7 @@ impl Account {
     /// bucket's debt may end between two nanoseconds, and arrears count anywhere from whole to nothing.
     pub fn carry_over(&mut self, old: &Rule, new: &Rule, now: i128, round_up: bool) {
         let (arrears, lapse) = if round_up && now < self.arrears.1 { self.arrears } else { (0, 0) };
-        let up = i128::from(round_up);
+        let (up, growth) = (i128::from(round_up), (new.burst - old.burst).max(0));
         let (mut left, mut paid_at) = (arrears, self.paid_by(old));
         if old.shape.is_bucket() {
             let read_at = if round_up { now - old.slack() } else { now + old.slack() };
@@ -159,13 +156,15 @@ impl Account {
             self.spent.retain(|&(then, _)| old.weight(then, now) > 0);
             let used = self.units_on_record();
             if old.period != new.period {
-                self.spent = vec![(now, (used + arrears).min(new.burst))];
+                self.spent = vec![(now, (used + arrears.min(growth)).min(new.burst))];
                 left = used + arrears - new.burst;
             } else if arrears > 0 {
-                self.spent.push((now, arrears.min(new.burst - used).max(0)));
+                self.spent.push((now, arrears.min(growth).min(new.burst - used).max(0)));
             }
             self.spent.retain(|&(_, cost)| cost > 0);
         }
+        // Arrears need take no more room than a larger burst adds.
+        left = left.max(arrears - growth);
         // The amount of arrears is stored to one part in 2^23, rounded up.
         left += left >> 23;
         let end = paid_at.max(lapse);

@@ -23,11 +23,9 @@ pub struct Entry {
     pub held_until: i128,
     /// The reservations that nothing but other reservations has followed, the last in line last.
     pub line: Vec<usize>,
-    /// At most so many units have been refunded, and no reservation's turn is after `latest_turn`.
+    /// At most so many units have been refunded, and the limiter has noted no turn after `latest_turn`.
     pub refunded: i128,
     pub latest_turn: i128,
-    /// The limiter's own idea of that turn. Beside arrears it keeps only their end, which then stands for it.
-    noted_turn: i128,
     pub resets: usize,
 }
 
@@ -43,6 +41,14 @@ impl Entry {
     pub fn both(&mut self, change: impl Fn(&mut Account)) {
         change(&mut self.least);
         change(&mut self.most);
+    }
+
+    /// Arrears and a turn that is still to come share one end, which is the later of the two.
+    fn share_end(&mut self, now: i128, changed_at: i128) {
+        if now < self.latest_turn.min(self.most.arrears_lapse_at()) {
+            self.most.keep_arrears_until(self.latest_turn, changed_at);
+            self.latest_turn = self.most.arrears_lapse_at();
+        }
     }
 }
 
@@ -108,6 +114,15 @@ impl Book {
         entry.line.clear();
     }
 
+    /// A turn that is not after the latest is noted just after it, so that each can be told apart.
+    pub fn note_turn(&mut self, key: u16, now: i128, turn: i128) {
+        let (changed_at, entry) = (self.changed_at, self.entry(key));
+        if turn > now {
+            entry.latest_turn = turn.max(entry.latest_turn + 1);
+            entry.share_end(now, changed_at);
+        }
+    }
+
     /// Describes the charge that was made last.
     pub fn last_charge(&mut self, key: u16, at: i128) -> Charge {
         Charge { at, entry: self.entry(key).clone(), changes: self.changes }
@@ -155,21 +170,19 @@ impl Book {
             return;
         }
         self.changes += 1;
-        let last_change = std::mem::replace(&mut self.changed_at, now);
+        self.changed_at = now;
         for entry in self.entries.values_mut() {
             let was_in_debt = entry.most.debt(&old, now - old.slack()) > 0;
-            entry.noted_turn = entry.noted_turn.max(entry.latest_turn);
-            if entry.noted_turn > last_change {
-                entry.noted_turn = entry.noted_turn.max(entry.most.arrears_lapse_at());
-            }
-            entry.most.keep_arrears_until(entry.noted_turn, last_change);
             let had_arrears = now < entry.most.arrears_lapse_at();
             entry.least.carry_over(&old, &new, now, false);
             entry.most.carry_over(&old, &new, now, true);
-            if was_in_debt || had_arrears {
-                entry.held_until = entry.held_until.max(entry.most.paid_by(&new));
+            // A key that still has its slot gets a word of the new window, even if it owes nothing.
+            if was_in_debt || had_arrears || now <= entry.held_until {
+                let mut restated = entry.most.clone();
+                restated.charge(&new, now, 0);
+                entry.held_until = entry.held_until.max(restated.paid_by(&new));
             }
-            entry.most.keep_arrears_until(entry.noted_turn, now);
+            entry.share_end(now, now);
             entry.held_until = entry.held_until.max(entry.most.arrears_lapse_at());
             entry.line.clear();
         }

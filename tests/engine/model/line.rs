@@ -60,8 +60,7 @@ impl World {
                 let book = &mut self.books[request.lane];
                 book.hold(request.key, self.now, request.cost.into());
                 // As after any other cancellation, the turn may stay on record.
-                let entry = book.entry(request.key);
-                entry.latest_turn = entry.latest_turn.max(self.now + nanos(reservation.delay()));
+                book.note_turn(request.key, self.now, self.now + nanos(reservation.delay()));
                 drop(reservation);
             }
             Ok(reservation) => {
@@ -100,7 +99,13 @@ impl World {
                     }
                     // The other may have taken the last slot, and given its place back.
                     (Outcome::TableFull, _) => {
-                        self.books[other.lane].hold(other.key, self.now, other.cost.into());
+                        let book = &mut self.books[other.lane];
+                        book.hold(other.key, self.now, other.cost.into());
+                        // Beside arrears, the turn of that place stays on record.
+                        let (rule, most) = (book.rule, book.entry(other.key).most.clone());
+                        if self.now < most.arrears_lapse_at() {
+                            book.note_turn(other.key, self.now, most.paid_by(&rule));
+                        }
                     }
                     _ => {}
                 }
@@ -154,7 +159,7 @@ impl World {
                 entry.most.charge(&rule, latest, cost.into());
                 entry.line = if is_idle { Vec::new() } else { before.line.clone() };
                 entry.line.push(id);
-                entry.latest_turn = entry.latest_turn.max(turn);
+                book.note_turn(key, now, turn);
             }
             charged.push((request, before, book.last_charge(key, turn - slack)));
         }
@@ -175,7 +180,7 @@ impl World {
             let is_last = |place: &Place| entry.line.last() == Some(&place.id);
             if entry.line.last() == Some(&id) {
                 entry.line.pop();
-                (entry.least, entry.most) = (before.least, before.most);
+                (entry.least, entry.most.full_at) = (before.least, before.most.full_at);
                 self.note("cancelled last in line");
             } else if entry.line.contains(&id) && self.outstanding.places.iter().any(is_last) {
                 self.note("cancelled with others behind");
