@@ -113,3 +113,24 @@ fn an_heir_inherits_the_debt_of_a_displaced_key() {
         .stopping_only_the_first()
         .check();
 }
+
+/// All that the old table has of Ann is a floor of two units. Her check may give her a slot in the heir
+/// before that floor has come.
+#[test]
+fn a_key_that_comes_to_the_heir_meanwhile_inherits_its_floor() {
+    let only_a_floor = |w: &World| {
+        w.check_n("ann", 3);
+        let others = ["one", "two", "bob"];
+        assert!(others.iter().all(|key| w.limiter.check(key).is_allowed()));
+        others.iter().for_each(|key| _ = w.reset(key));
+        w.advance(1);
+        assert_eq!(w.left("ann"), Count(7));
+    };
+    Model::new(move || with_heir(World::adjustable("9/9s").after(only_a_floor)))
+        .thread(&[hand_over])
+        .thread(&[check_and_pass_on])
+        .afterwards(&[|w| heir(w).peek_n("ann", 0).into()])
+        .tolerating(|history| history.afterwards == [Decided(Allowed, 5)])
+        .stale_loads(1)
+        .check();
+}
