@@ -31,6 +31,7 @@ use crate::engine::algorithm::{Fixed, Rule};
 use crate::engine::table::Table;
 use crate::engine::{CachedRule, Config, Engine, Host, Region};
 use crate::key::KeyHasher;
+use crate::platform::hint::unlikely;
 use crate::platform::sync::{AtomicU64, Ordering};
 use crate::setup::Capability;
 use crate::storage::Storage;
@@ -132,7 +133,11 @@ impl Host for Limiter {
 
     #[inline(always)]
     fn seat(&self) -> u64 {
-        self.shared.storage.shared_memory().map_or(0, |memory| memory.seat())
+        self.shared.storage.shared_memory().map_or(0, |memory| {
+            // Keeps what this call spills to the stack out of the way of a table on the heap.
+            unlikely();
+            memory.seat()
+        })
     }
 
     fn has_died(&self, seat: u64) -> bool {

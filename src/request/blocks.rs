@@ -12,6 +12,7 @@ use crossbeam_utils::CachePadded;
 use super::{Charge, Claim};
 use crate::decision::{Balance, Known};
 use crate::engine::Host;
+use crate::platform::hint::unlikely;
 use crate::setup::Capability;
 // A block's count stands for nothing else in memory, so nothing needs ordering.
 use crate::platform::sync::{AtomicU64, Ordering::Relaxed};
@@ -118,8 +119,11 @@ impl Blocks {
     /// size, and its durations are zero. A denial tells of the key.
     #[inline]
     pub fn check_n(&self, cost: u64) -> Decision {
-        self.spend(self.0.block(thread_number::current()), cost)
-            .unwrap_or_else(|| self.check_as(thread_number::draw(), cost))
+        if let Some(decision) = self.spend(self.0.block(thread_number::current()), cost) {
+            return decision;
+        }
+        unlikely();
+        self.check_as(thread_number::draw(), cost).rebuilt(cost)
     }
 
     /// The most units that the blocks hold together: their size times the number of cores, rounded

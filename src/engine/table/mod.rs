@@ -167,13 +167,17 @@ impl<'a> Table<'a> {
     /// The key's live slot; failing that, one where it is pending.
     #[inline(always)]
     fn look_up(&self, window: &Window<'_>, tag: u64) -> Option<Found<'a>> {
+        #[inline(never)]
+        fn search<'a>(table: &Table<'a>, matches: Places, tag: u64) -> Option<Found<'a>> {
+            table.search(matches, tag)
+        }
         let matches = window.matches(tag);
-        if matches.is_empty() { None } else { self.search(matches, tag) }
+        if matches.is_empty() { None } else { search(self, matches, tag) }
     }
 
     /// The key's live slot among `matches`; failing that, one where it is pending. A vacant slot keeps
     /// its last tag, so a match is not yet the end of the search.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn search(&self, matches: Places, tag: u64) -> Option<Found<'a>> {
         let mut pending = None;
         for (slot, line) in self.window(tag).slots(matches) {
