@@ -72,8 +72,8 @@ mod of_std {
 /// All threads read the latest stamp, so it is written only once in this long: 1 ms.
 const STRIDE: Ticks = time::SECOND / 1_000;
 
-/// After so many strays, only one in each `STRIDE` is counted. In a long backlog every stamp is one, and
-/// all cores would fight over the count.
+/// After so many strays, only one in each `STRIDE` is counted. In a long backlog every stamp is a stray,
+/// and all cores would fight over the count.
 const STRAYS_COUNTED_IN_FULL: u64 = 1_000;
 
 /// What a timeline keeps for stamps. Each word stands alone and publishes nothing: Relaxed.
@@ -93,7 +93,8 @@ pub(super) struct Stamps {
 }
 
 impl Timeline {
-    /// The time of `stamp`, which is never after the present.
+    /// The time of `stamp`. It is not after the present, except for a `Moment` of a clock that has since
+    /// stepped back.
     #[inline(always)]
     pub(crate) fn date(&self, stamp: Stamp, reading: &mut CounterReading) -> Ticks {
         let (now, time);

@@ -1,7 +1,7 @@
 //! The second stage of a check: one attempt for a key that is new or away from home.
 //!
-//! A new key with a free slot at home goes straight through. Every other case is handed on to a function
-//! of its own, as the last thing done.
+//! A new key with a free slot at home goes straight through. The other cases leave by a tail call, so
+//! that the straight path has few registers to save.
 
 use super::algorithm::{Bucket, Meter, Rule, with_meter};
 use super::displace::Need;
@@ -17,20 +17,24 @@ impl<H: Host> Engine<'_, H> {
     pub(super) fn find_and_check(self, tag: u64, cost: u64, early: impl Early) -> Decision {
         let cached = self.0.cached_rule();
         if cached.words_are_times && cached.is_whole_bucket() {
-            return self.find_and_check_by_default_rule(tag, cost, early);
+            return self.find_and_check_by_plain_bucket(tag, cost, early);
         }
         with_meter!(&cached.rule, |meter| self.find_and_check_by(meter, tag, cost, early))
     }
 
-    /// A copy for a whole bucket whose words are times. It tests the latter again, so that the compiler
-    /// knows it and leaves out the other case's calls. That takes up to a tenth off a new key's time.
+    /// A copy for the commonest rule, a whole bucket that is not adjustable. `words_are_times` is always
+    /// true here. Testing it again tells the compiler so, which makes a new key about 5% quicker.
     #[inline(never)]
-    fn find_and_check_by_default_rule(self, tag: u64, cost: u64, early: impl Early) -> Decision {
+    fn find_and_check_by_plain_bucket(self, tag: u64, cost: u64, early: impl Early) -> Decision {
         let cached = self.0.cached_rule();
         match cached.words_are_times {
-            true => {
-                self.check_new_key(&cached.whole_bucket, Bucket::in_whole_ticks, tag, cost, early)
-            }
+            true => self.claim_or_hand_on(
+                &cached.whole_bucket,
+                Bucket::in_whole_ticks,
+                tag,
+                cost,
+                early,
+            ),
             false => self.check_from_scratch(tag, cost, early()),
         }
     }
@@ -48,12 +52,12 @@ impl<H: Host> Engine<'_, H> {
             let peek = || self.counting_denials(tag, || self.peek_quota(tag, cost));
             return self.locked_out(tag, cost).unwrap_or_else(peek);
         }
-        self.check_new_key(meter, |&it| it, tag, cost, early)
+        self.claim_or_hand_on(meter, |&it| it, tag, cost, early)
     }
 
-    /// `simplified` is as for `try_known_key`.
+    /// Charges a new key at home, and hands any other on. `simplified` is as for `try_known_key`.
     #[inline(always)]
-    fn check_new_key<M: Meter>(
+    fn claim_or_hand_on<M: Meter>(
         self,
         meter: &M,
         simplified: impl FnOnce(&M) -> M,
@@ -92,7 +96,7 @@ impl<H: Host> Engine<'_, H> {
         places: Places,
     ) -> Decision {
         match self.0.region().table.search(places, tag) {
-            // Only a plain cell has an epoch.
+            // `epoch()` of a pending or veiled cell is no rule's, so this also shows the cell to be plain.
             Some(Found { slot, seen, .. })
                 if seen.epoch() == self.0.cached_rule().epoch && self.cached_rule_suffices() =>
             {

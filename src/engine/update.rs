@@ -1,6 +1,5 @@
-//! The last stage of a check, and the whole of every other operation on a key: attempts are repeated
-//! until one counts. Only this stage knows of lockouts, changed quotas and veils, and starts a key
-//! from its floor.
+//! The last stage of a check, which other charges also use: attempts are repeated until one counts.
+//! It handles what the earlier stages leave open: lockouts, changed quotas, veils and floors.
 
 use core::hint::spin_loop;
 use core::mem::take;

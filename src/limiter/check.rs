@@ -55,7 +55,7 @@ impl Limiter {
 
     /// How many [timestamps](Self::check_at) this process has passed that were over a second from the
     /// limiter's clock, plans' included. If it rises, they come from another clock, or the caller is far
-    /// behind. After the first thousand it counts at most one in each millisecond.
+    /// behind. After the first thousand it counts about one in each millisecond.
     pub fn stray_timestamps(&self) -> u64 {
         self.shared.timeline.strays()
     }

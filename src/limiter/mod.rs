@@ -134,7 +134,7 @@ impl Host for Limiter {
     #[inline(always)]
     fn seat(&self) -> u64 {
         self.shared.storage.shared_memory().map_or(0, |memory| {
-            // Keeps what this call spills to the stack out of the way of a table on the heap.
+            // So that a limiter on the heap does not pay for saving registers around this call.
             unlikely();
             memory.seat()
         })

@@ -106,7 +106,7 @@ impl<'a> Table<'a> {
     }
 
     /// The commonest case of [`find_or_claim_at`](Self::find_or_claim_at): a new key, with a free slot at
-    /// home. The caller can go on to any other case without coming back, which spares it registers.
+    /// home. It returns what [`Lookup::New`] holds, and leaves the other cases to the caller.
     #[inline(always)]
     pub(crate) fn claim_at_home(
         &self,
@@ -128,7 +128,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// For a key that was absent before `now` was read, and whose home line has no slot free by then.
+    /// For a key that was found absent, and whose home line has no slot free at `now`.
     #[inline(always)]
     pub(crate) fn claim_in_groups(
         &self,
@@ -155,7 +155,7 @@ impl<'a> Table<'a> {
         if self.reclaim_window(tag, expiry) {
             return None;
         }
-        // As in `find_or_claim`: the last slot may have gone to this very key.
+        // As in `claim_in_groups`: the last slot may have gone to this very key.
         (!self.has(tag)).then_some(wait)
     }
 

@@ -1,4 +1,4 @@
-//! Which of its free slots a new key takes. The choice is only advice: `claim` reads that slot again.
+//! Chooses a free slot for a new key. The choice is only advice: `Table::reserve` reads that slot again.
 
 use core::array;
 use core::hint::select_unpredictable;
