@@ -10,11 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ratecell::Quota;
 
-use super::{Boxed, Contender, Size};
+use super::{BATCH, Boxed, Contender, Size};
 
 pub const BARE: &str = "bare";
 const LANES: usize = 4;
-const BATCH: usize = 64;
 
 /// Relaxed throughout: only one thread uses a table.
 #[derive(Default)]

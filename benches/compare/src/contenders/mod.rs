@@ -22,6 +22,9 @@ use ratecell::Quota;
 
 use crate::harness::keys::BenchKey;
 
+/// The keys in one batch.
+const BATCH: usize = 64;
+
 /// The column of the checkout's ratecell.
 pub const OURS: &str = "ratecell";
 /// The column of the earlier revision, if this build has one.

@@ -8,11 +8,10 @@ use std::hint::black_box;
 use ratecell::Quota;
 
 use super::revision::{self, Algorithm, Blocks, Builder, Limiter, Limits};
-use crate::contenders::{Boxed, Contender, Size, call};
+use crate::contenders::{BATCH, Boxed, Contender, Size, call};
 use crate::harness::keys::BenchKey;
 use crate::harness::load::Regime;
 
-const BATCH: usize = 64;
 const BLOCK: u64 = 64;
 /// Keys between `prepare` and its check, which stand for a caller's other work.
 const AHEAD: usize = 8;

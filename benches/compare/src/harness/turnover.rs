@@ -9,9 +9,9 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::{Duration, Instant};
 
-use super::keys::BenchKey;
-use super::load::Regime;
-use crate::contenders::Contender;
+use super::keys::{BenchKey, Traffic};
+use super::load::{Load, Regime};
+use crate::contenders::{Contender, Entrant, Size};
 
 /// The passing keys, as a multiple of the capacity.
 pub const GENERATIONS: usize = 10;
@@ -21,9 +21,16 @@ const GROUPS: usize = 1_000;
 /// would never fill.
 const SLACK: f64 = 1.15;
 
+/// The entrant, holding the traffic's keys after a turnover, and how full it was kept meanwhile.
+pub fn turned_over<'a>(entrant: &Entrant, traffic: &'a Traffic<u64>) -> (Load<'a>, f64) {
+    let limiter = (entrant.build)(Regime::InDebt.quota(), Size::Holds(traffic.keys.len()));
+    let fullness = turn_over(&*limiter, &traffic.keys);
+    (Load::prepared(entrant.name, limiter, traffic, Regime::InDebt), fullness)
+}
+
 /// Leaves a limiter with the quota of `Regime::InDebt` holding `keys` in that regime. Returns the
 /// share of its capacity that was in debt when a key came, on average after the first generation.
-pub fn turn_over(limiter: &dyn Contender<u64>, keys: &[u64]) -> f64 {
+fn turn_over(limiter: &dyn Contender<u64>, keys: &[u64]) -> f64 {
     let quota = Regime::InDebt.quota();
     let unit = quota.period().div_f64(quota.count() as f64);
     let group_size = keys.len() / GROUPS;

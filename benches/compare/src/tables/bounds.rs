@@ -2,12 +2,12 @@
 
 use crate::contenders::bare::{self, BARE};
 use crate::contenders::peers::{self, GOVERNOR_AHASH};
-use crate::contenders::{EARLIER, Entrant, OURS, Size, ours_beside};
+use crate::contenders::{EARLIER, Entrant, OURS, ours_beside};
 use crate::harness::keys::{Popularity, Traffic};
 use crate::harness::load::{Load, Regime};
 use crate::harness::rounds::Schedule;
 use crate::harness::threads::in_parallel;
-use crate::harness::turnover::turn_over;
+use crate::harness::turnover::turned_over;
 use crate::markdown::{Comparison, bold, nanos, print_head, print_row};
 use crate::{Options, Result};
 
@@ -58,7 +58,5 @@ fn load<'a>(entrant: &Entrant, traffic: &'a Traffic<u64>, used: Use) -> Load<'a>
     if used != Use::TurnedOver || entrant.name == GOVERNOR_AHASH {
         return Load::of(entrant, traffic, Regime::InDebt);
     }
-    let limiter = (entrant.build)(Regime::InDebt.quota(), Size::Holds(traffic.keys.len()));
-    turn_over(&*limiter, &traffic.keys);
-    Load::prepared(entrant.name, limiter, traffic, Regime::InDebt)
+    turned_over(entrant, traffic).0
 }

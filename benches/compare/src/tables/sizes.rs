@@ -8,7 +8,7 @@ use crate::harness::keys::{Popularity, Traffic};
 use crate::harness::load::{Load, Regime};
 use crate::harness::rounds::{Race, Rounds, Schedule};
 use crate::harness::threads::in_parallel;
-use crate::harness::turnover::{GENERATIONS, turn_over};
+use crate::harness::turnover::{GENERATIONS, turned_over};
 use crate::markdown::{Comparison, grouped, print_head, print_row};
 use crate::{Options, Result};
 
@@ -78,9 +78,8 @@ fn print_rows_of_one_size(rows: &[Row], schedule: Schedule, table: &Comparison) 
         if !is_turned_over {
             return (Load::of(entrant, &traffic, Regime::InDebt), None);
         }
-        let limiter = (entrant.build)(Regime::InDebt.quota(), Size::Holds(keys));
-        let fullness = turn_over(&*limiter, &traffic.keys);
-        (Load::prepared(entrant.name, limiter, &traffic, Regime::InDebt), Some(fullness))
+        let (load, fullness) = turned_over(entrant, &traffic);
+        (load, Some(fullness))
     });
     let (loads, fullness): (Vec<_>, Vec<_>) = prepared.into_iter().unzip();
 
