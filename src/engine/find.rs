@@ -17,7 +17,7 @@ impl<H: Host> Engine<'_, H> {
     pub(super) fn find_and_check(self, tag: u64, cost: u64, early: impl Early) -> Decision {
         let cached = self.0.cached_rule();
         if cached.words_are_times && cached.is_whole_bucket() {
-            return self.find_and_check_by_plain_bucket(tag, cost, early);
+            return self.find_and_check_by_default_bucket(tag, cost, early);
         }
         with_meter!(&cached.rule, |meter| self.find_and_check_by(meter, tag, cost, early))
     }
@@ -25,7 +25,7 @@ impl<H: Host> Engine<'_, H> {
     /// A copy for the commonest rule, a whole bucket that is not adjustable. `words_are_times` is always
     /// true here. Testing it again tells the compiler so, which makes a new key about 5% quicker.
     #[inline(never)]
-    fn find_and_check_by_plain_bucket(self, tag: u64, cost: u64, early: impl Early) -> Decision {
+    fn find_and_check_by_default_bucket(self, tag: u64, cost: u64, early: impl Early) -> Decision {
         let cached = self.0.cached_rule();
         match cached.words_are_times {
             true => self.claim_or_hand_on(

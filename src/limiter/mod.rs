@@ -134,7 +134,7 @@ impl Host for Limiter {
     #[inline(always)]
     fn seat(&self) -> u64 {
         self.shared.storage.shared_memory().map_or(0, |memory| {
-            // So that a limiter on the heap does not pay for saving registers around this call.
+            // Marked cold, or a limiter on the heap would also save registers for this call.
             unlikely();
             memory.seat()
         })

@@ -203,8 +203,8 @@ impl<'a> Table<'a> {
             return false;
         }
         if free_at > self.horizon() {
-            // The horizon goes beyond `free_at`, so that it seldom has to move. It stops short of `now`,
-            // because no new key is dated before it, and a queued request's own time may be earlier.
+            // The horizon goes beyond `free_at`, so that it seldom has to move. No new key is dated
+            // before the horizon, so it stops short of `now`: a queued request's own time may be earlier.
             // Release: with `Table::horizon`. The CAS below publishes it to whoever misses the key.
             self.horizon.fetch_max(free_at.midpoint(now), Ordering::Release);
         }

@@ -167,6 +167,7 @@ impl<'a> Table<'a> {
     /// The key's live slot; failing that, one where it is pending.
     #[inline(always)]
     fn look_up(&self, window: &Window<'_>, tag: u64) -> Option<Found<'a>> {
+        // `look_up` is inlined in many places, and each would otherwise get a copy of the search.
         #[inline(never)]
         fn search<'a>(table: &Table<'a>, matches: Places, tag: u64) -> Option<Found<'a>> {
             table.search(matches, tag)
