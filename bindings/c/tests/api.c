@@ -79,6 +79,8 @@ static void batches(void) {
     assert(outcomes[0] == RATECELL_ALLOWED && outcomes[1] == RATECELL_ALLOWED);
     assert(outcomes[2] == RATECELL_LIMITED && details[1].remaining == 1);
 
+    // A key that owes only half could be displaced, and its line's new keys would then be limited.
+    assert(ratecell_check(limiter, "b", 1, 1, NULL) == RATECELL_ALLOWED);
     uint64_t keys[COUNT];
     for (size_t index = 0; index < COUNT; index++) keys[index] = index;
     assert(ratecell_check_batch_u64(limiter, keys, COUNT, 2, outcomes, NULL) == 0);
