@@ -1,9 +1,11 @@
-//! Names the shared library as it is installed, and on request writes the header.
+//! Sets how the shared library is named and loaded, and on request writes the header.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libratecell.so.0");
+        // The thread that renews permits outlives the last of them, so `dlclose` must leave its code.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     }
     #[cfg(feature = "header")]
     {

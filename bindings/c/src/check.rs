@@ -1,12 +1,13 @@
 //! Checks, peeks and batches.
 
 use std::ffi::{c_int, c_void};
-use std::slice;
+use std::ptr;
 
 use ratecell::Key;
 
+use crate::arguments::{array, key_at, limiter_at, null_array};
 use crate::decision::{Decision, Outcome, report};
-use crate::failure::{Failed, fail, guard};
+use crate::failure::{Failed, guard};
 use crate::limiter::Limiter;
 
 /// One check of a batch.
@@ -15,31 +16,6 @@ pub struct Request {
     pub key: *const c_void,
     pub key_length: usize,
     pub cost: u64,
-}
-
-#[inline(always)]
-unsafe fn limiter_at<'a>(limiter: *const Limiter) -> Result<&'a ratecell::Limiter, Failed> {
-    // SAFETY: it is null, or was made here and is not freed yet.
-    unsafe { limiter.as_ref() }.map(|limiter| &limiter.0).ok_or_else(|| fail("the limiter is null"))
-}
-
-#[inline(always)]
-unsafe fn array<'a, T>(first: *const T, length: usize, name: &str) -> Result<&'a [T], Failed> {
-    if first.is_null() {
-        return Err(fail(format_args!("{name} is null")));
-    }
-    // What a negative length turns into.
-    if length > isize::MAX as usize / size_of::<T>() {
-        return Err(fail(format_args!("{name} is longer than memory")));
-    }
-    // SAFETY: the caller has so many there, and keeps them for the call.
-    Ok(unsafe { slice::from_raw_parts(first, length) })
-}
-
-#[inline(always)]
-unsafe fn key_at<'a>(key: *const c_void, length: usize) -> Result<&'a [u8], Failed> {
-    // SAFETY: the caller's.
-    unsafe { array(key.cast(), length, "the key") }
 }
 
 /// A Rust caller's constant cost and unread figures fold away when a check is inlined. The commonest
@@ -72,6 +48,8 @@ unsafe fn check(
 ///
 /// The key is any bytes, and is the same key as an equal string in Rust or Python. `details` gets
 /// the figures unless the call is an error; pass null to spare that work.
+///
+/// On a quota such as "4 in flight" it is an error, since only `ratecell_charge` takes a permit.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ratecell_check(
     limiter: *const Limiter,
@@ -80,9 +58,29 @@ pub unsafe extern "C" fn ratecell_check(
     cost: u64,
     details: *mut Decision,
 ) -> Outcome {
+    if key.is_null() {
+        // SAFETY: the header asks this of the pointers.
+        return unsafe { check_null_key(limiter, key_length, cost, details) };
+    }
     // SAFETY: the header asks this of the pointers.
     guard(Outcome::RATECELL_ERROR, || unsafe {
-        Ok(check(limiter_at(limiter)?, key_at(key, key_length)?, cost, details))
+        Ok(check(limiter_at(limiter)?.for_checks()?, key_at(key, key_length)?, cost, details))
+    })
+}
+
+/// Out of line, since joining the usual path would cost every other key 4 instructions.
+#[cold]
+#[inline(never)]
+unsafe fn check_null_key(
+    limiter: *const Limiter,
+    key_length: usize,
+    cost: u64,
+    details: *mut Decision,
+) -> Outcome {
+    // SAFETY: the caller's.
+    guard(Outcome::RATECELL_ERROR, || unsafe {
+        let limiter = limiter_at(limiter)?.for_checks()?;
+        Ok(report(limiter.check_n(key_at(ptr::null(), key_length)?, cost), details))
     })
 }
 
@@ -96,11 +94,11 @@ pub unsafe extern "C" fn ratecell_check_u64(
 ) -> Outcome {
     // SAFETY: the header asks this of the pointers.
     guard(Outcome::RATECELL_ERROR, || unsafe {
-        Ok(check(limiter_at(limiter)?, key, cost, details))
+        Ok(check(limiter_at(limiter)?.for_checks()?, key, cost, details))
     })
 }
 
-/// What `ratecell_check` would answer. Nothing is spent.
+/// What `ratecell_check` would answer, or whether `cost` permits are free. Nothing is spent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ratecell_peek(
     limiter: *const Limiter,
@@ -111,11 +109,11 @@ pub unsafe extern "C" fn ratecell_peek(
 ) -> Outcome {
     // SAFETY: the header asks this of the pointers.
     guard(Outcome::RATECELL_ERROR, || unsafe {
-        Ok(report(limiter_at(limiter)?.peek_n(key_at(key, key_length)?, cost), details))
+        Ok(report(limiter_at(limiter)?.for_peeks().peek_n(key_at(key, key_length)?, cost), details))
     })
 }
 
-/// What `ratecell_check_u64` would answer. Nothing is spent.
+/// As `ratecell_peek`, with an integer key.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ratecell_peek_u64(
     limiter: *const Limiter,
@@ -125,7 +123,7 @@ pub unsafe extern "C" fn ratecell_peek_u64(
 ) -> Outcome {
     // SAFETY: the header asks this of the pointers.
     guard(Outcome::RATECELL_ERROR, || unsafe {
-        Ok(report(limiter_at(limiter)?.peek_n(key, cost), details))
+        Ok(report(limiter_at(limiter)?.for_peeks().peek_n(key, cost), details))
     })
 }
 
@@ -141,11 +139,12 @@ pub unsafe extern "C" fn ratecell_check_batch(
     outcomes: *mut Outcome,
     details: *mut Decision,
 ) -> c_int {
-    // SAFETY: the header asks this of the pointers, and every key is tested before any is read.
+    // SAFETY: the header asks this of the pointers.
     guard(-1, || unsafe {
         let requests = array(requests, count, "the array of requests")?;
+        // Every key is tested first, so that an error spends nothing.
         requests.iter().try_for_each(|each| key_at(each.key, each.key_length).map(drop))?;
-        let key = |each: &Request| slice::from_raw_parts(each.key.cast::<u8>(), each.key_length);
+        let key = |each: &Request| key_at(each.key, each.key_length).unwrap_or_default();
         check_all(limiter, requests.iter().map(|each| (key(each), each.cost)), outcomes, details)
     })
 }
@@ -169,16 +168,18 @@ pub unsafe extern "C" fn ratecell_check_batch_u64(
 
 unsafe fn check_all(
     limiter: *const Limiter,
-    requests: impl Iterator<Item = (impl Key, u64)>,
+    requests: impl ExactSizeIterator<Item = (impl Key, u64)>,
     outcomes: *mut Outcome,
     details: *mut Decision,
 ) -> Result<c_int, Failed> {
     if outcomes.is_null() {
-        return Err(fail("the array of outcomes is null"));
+        null_array(requests.len(), "the array of outcomes")?;
     }
+    // SAFETY: the caller's.
+    let limiter = unsafe { limiter_at(limiter) }?.for_checks()?;
     // SAFETY: each array has room for an answer to every request. Neither need be initialised.
     unsafe {
-        limiter_at(limiter)?.check_batch_n(requests, |index, decision| {
+        limiter.check_batch_n(requests, |index, decision| {
             let details = if details.is_null() { details } else { details.add(index) };
             outcomes.add(index).write(report(decision, details));
         });

@@ -3,7 +3,9 @@
 // The header states what each pointer must be once, on the limiter's type.
 #![allow(clippy::missing_safety_doc)]
 
+mod arguments;
 mod check;
 mod decision;
 mod failure;
 mod limiter;
+mod receipt;

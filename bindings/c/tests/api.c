@@ -1,13 +1,7 @@
-// Every call, with good and with bad arguments. It takes the path of a file that is not there yet.
+// Limiters and checks, with good and with bad arguments. It takes the path of a file that is not there
+// yet.
 
-#undef NDEBUG
-#include <assert.h>
-#include <ratecell.h>
-#include <string.h>
-
-#define FAILS(call, failure, words) assert((call) == (failure) && strstr(ratecell_last_error(), words))
-
-static const uint64_t SECOND = 1000000000, HOUR = 3600 * UINT64_C(1000000000);
+#include "common.h"
 
 static void bad_settings(const char *path) {
     assert(strcmp(ratecell_last_error(), "") == 0);
@@ -20,8 +14,8 @@ static void bad_settings(const char *path) {
     FAILS(ratecell_map(NULL, "1/s", NULL, 10), NULL, "path is null");
     FAILS(ratecell_map(path, NULL, NULL, 10), NULL, "quota is null");
     FAILS(ratecell_map("/no/such/\xff", "1/s", NULL, 10), NULL, "/no/such");
-    FAILS(ratecell_new("4 in flight", NULL, 10), NULL, "cannot give a permit back");
-    FAILS(ratecell_map(path, "4 in flight", NULL, 10), NULL, "cannot give a permit back");
+    FAILS(ratecell_new_adjustable(NULL, NULL, 10), NULL, "quota is null");
+    FAILS(ratecell_new_adjustable("1/s", NULL, 0), NULL, "capacity");
     FAILS(ratecell_open(NULL), NULL, "path is null");
     FAILS(ratecell_open(path), NULL, "does not exist");
     ratecell_free(NULL);
@@ -33,7 +27,7 @@ static void bad_checks(void) {
     ratecell_outcome outcomes[2];
     uint64_t keys[] = {1};
     FAILS(ratecell_check(NULL, "a", 1, 1, NULL), RATECELL_ERROR, "limiter is null");
-    FAILS(ratecell_check(limiter, NULL, 0, 1, NULL), RATECELL_ERROR, "key is null");
+    FAILS(ratecell_check(limiter, NULL, 1, 1, NULL), RATECELL_ERROR, "key is null");
     FAILS(ratecell_check(limiter, "a", SIZE_MAX, 1, NULL), RATECELL_ERROR, "longer than memory");
     FAILS(ratecell_check_u64(NULL, 1, 1, NULL), RATECELL_ERROR, "limiter is null");
     FAILS(ratecell_peek(limiter, NULL, 1, 1, NULL), RATECELL_ERROR, "key is null");
@@ -47,6 +41,29 @@ static void bad_checks(void) {
     FAILS(ratecell_check_batch_u64(limiter, keys, SIZE_MAX / 8, 1, outcomes, NULL), -1, "longer");
     // None of that spent anything.
     assert(ratecell_check(limiter, "a", 1, 1, NULL) == RATECELL_ALLOWED);
+    ratecell_free(limiter);
+}
+
+static void a_null_key_of_no_length_is_the_empty_key(void) {
+    ratecell_limiter *limiter = ratecell_new("4/day", NULL, 10);
+    ratecell_request request = {NULL, 0, 1};
+    ratecell_outcome outcome;
+    ratecell_decision budget;
+    assert(ratecell_check(limiter, "", 0, 1, NULL) == RATECELL_ALLOWED);
+    assert(ratecell_check(limiter, NULL, 0, 1, NULL) == RATECELL_ALLOWED);
+    assert(ratecell_peek(limiter, NULL, 0, 1, &budget) == RATECELL_ALLOWED && budget.remaining == 2);
+    assert(ratecell_check_batch(limiter, &request, 1, &outcome, &budget) == 0);
+    assert(outcome == RATECELL_ALLOWED && budget.remaining == 1);
+    assert(ratecell_check(limiter, NULL, 0, 2, &budget) == RATECELL_LIMITED && budget.remaining == 1);
+    FAILS(ratecell_check(NULL, NULL, 0, 1, NULL), RATECELL_ERROR, "limiter is null");
+    ratecell_free(limiter);
+}
+
+static void a_null_batch_of_no_length_is_empty(void) {
+    ratecell_limiter *limiter = ratecell_new("1/day", NULL, 10);
+    assert(ratecell_check_batch(limiter, NULL, 0, NULL, NULL) == 0);
+    assert(ratecell_check_batch_u64(limiter, NULL, 0, 1, NULL, NULL) == 0);
+    FAILS(ratecell_check_batch(NULL, NULL, 0, NULL, NULL), -1, "limiter is null");
     ratecell_free(limiter);
 }
 
@@ -113,6 +130,8 @@ int main(int argc, char **argv) {
     assert(argc == 2);
     bad_settings(argv[1]);
     bad_checks();
+    a_null_key_of_no_length_is_the_empty_key();
+    a_null_batch_of_no_length_is_empty();
     figures();
     batches();
     a_full_table_bends();
