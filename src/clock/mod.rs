@@ -28,6 +28,8 @@ use core::time::Duration;
 
 pub use cached::CachedClock;
 pub use manual::ManualClock;
+#[cfg(feature = "std")]
+pub(crate) use manual::alarms::Alarm;
 pub use moment::Moment;
 pub(crate) use shared::{Home, SharedTime};
 #[cfg(feature = "tokio")]

@@ -154,7 +154,6 @@ impl Ticket {
     ///
     /// A window may not refund a turn by then, and the request would lose a whole period. So there it
     /// has a hundredth of the period, if that is longer. A permit does not go stale.
-    #[cfg(feature = "tokio")]
     pub(crate) fn are_stale(tickets: &[Self], grace: Ticks) -> bool {
         let rates = tickets.iter().filter(|ticket| ticket.cost() > 0 && !ticket.is_permit());
         let times = rates.filter_map(|ticket| {

@@ -1,11 +1,12 @@
 //! One request, from its arrival to its answer.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
+use std::time::Duration;
 #[cfg(feature = "tokio")]
 use std::{
     pin::Pin,
-    task::{Context, Poll, ready},
-    time::Duration,
+    task::{Context, Poll},
 };
 
 use arrayvec::ArrayVec;
@@ -13,17 +14,17 @@ use arrayvec::ArrayVec;
 use super::booking::book;
 use super::lines::with_line;
 use super::serve::serve;
-use super::sleeper::{InLine, Rank, Sleeper, Stay, join};
+use super::sleeper::{InLine, Rank, Served, Sleeper, Stay, join};
 use crate::Decision;
 use crate::request::{Claim, Order, Ticket};
-#[cfg(feature = "tokio")]
-use crate::time;
-use crate::time::Ticks;
+use crate::time::{self, Ticks};
 
 /// How long an answer may wait for its task to be polled. A busy runtime takes less, so anything
 /// longer is a stall, after which all whose turns came meanwhile would go at once.
-#[cfg(feature = "tokio")]
 const GRACE: Duration = Duration::from_millis(100);
+
+/// A ticket for each claim, or the denial.
+pub(super) type Answer<const MOST: usize> = Result<ArrayVec<Ticket, MOST>, Decision>;
 
 /// How a request's claims were merged, so that each can get a ticket for its own cost in the end.
 #[derive(Debug)]
@@ -53,15 +54,13 @@ impl<const MOST: usize> Merger<MOST> {
 pub(crate) struct Wait<const MOST: usize> {
     stage: Stage<MOST>,
     merger: Merger<MOST>,
-    #[cfg(feature = "tokio")]
     stay: Stay,
     /// Doubled for each turn that is taken again, so that even a task that is always late gets through.
-    #[cfg(feature = "tokio")]
     grace: Ticks,
 }
 
 enum Stage<const MOST: usize> {
-    Answered(Option<Result<ArrayVec<Ticket, MOST>, Decision>>),
+    Answered(Option<Answer<MOST>>),
     InLine(InLine),
 }
 
@@ -96,23 +95,43 @@ impl<const MOST: usize> Wait<MOST> {
         Self::at(Stage::again(&claims, unused, stay, rank), merger, stay)
     }
 
-    #[cfg_attr(not(feature = "tokio"), allow(unused_variables))]
     fn at(stage: Stage<MOST>, merger: Merger<MOST>, stay: Stay) -> Self {
-        Self {
-            stage,
-            merger,
-            #[cfg(feature = "tokio")]
-            stay,
-            #[cfg(feature = "tokio")]
-            grace: time::ticks(GRACE),
-        }
+        Self { stage, merger, stay, grace: time::ticks(GRACE) }
     }
 
-    /// Gives a ticket for each claim, or the denial.
-    pub(super) fn block(mut self) -> Result<ArrayVec<Ticket, MOST>, Decision> {
+    pub(super) fn block(mut self) -> Answer<MOST> {
         match &mut self.stage {
             Stage::Answered(answer) => Ok(self.merger.keep(take_once(answer)?)),
             Stage::InLine(place) => Ok(self.merger.keep(place.block()?)),
+        }
+    }
+
+    /// Gives the answer, or the sleep that `look` asks for. A turn that has gone stale since the last
+    /// call is given back and taken again.
+    pub(super) fn advance<Sleep>(
+        &mut self,
+        mut look: impl FnMut(&mut InLine) -> ControlFlow<Served, Sleep>,
+    ) -> ControlFlow<Answer<MOST>, Sleep> {
+        let Self { stage, merger, stay, grace } = self;
+        loop {
+            let answer = match stage {
+                Stage::Answered(answer) => take_once(answer),
+                Stage::InLine(place) => match look(place) {
+                    Break(served) => served.map(ArrayVec::from_iter),
+                    Continue(sleep) => return Continue(sleep),
+                },
+            };
+            let Ok(tickets) = answer else { return Break(answer) };
+            let claims = tickets.iter().filter_map(|ticket| Some(ticket.in_table()?.0));
+            // One long step of a manual clock stands for many short ones, in which nobody was late.
+            let is_stepped =
+                matches!(stay, Stay::UpTo(_)) && claims.clone().any(Claim::has_manual_clock);
+            if is_stepped || !Ticket::are_stale(&tickets, *grace) {
+                return Break(Ok(merger.keep(tickets)));
+            }
+            let claims = ArrayVec::<_, MOST>::from_iter(claims.cloned());
+            (*stage, *grace) =
+                (Stage::again(&claims, tickets, *stay, Rank::Ready), grace.saturating_mul(2));
         }
     }
 }
@@ -129,45 +148,21 @@ impl<const MOST: usize> Stage<MOST> {
         }
     }
 
-    #[cfg(feature = "tokio")]
     fn again(claims: &[Claim], unused: ArrayVec<Ticket, MOST>, stay: Stay, rank: Rank) -> Self {
         // The place comes first, so that the refund goes to this request and not to the next in line.
         let joined = join(claims, stay, rank);
         unused.into_iter().for_each(|mut ticket| _ = ticket.settle_here(0));
         Self::of(joined)
     }
-
-    #[cfg(feature = "tokio")]
-    fn poll(
-        &mut self,
-        context: &mut Context<'_>,
-    ) -> Poll<Result<ArrayVec<Ticket, MOST>, Decision>> {
-        match self {
-            Self::Answered(answer) => Poll::Ready(take_once(answer)),
-            Self::InLine(place) => place.poll(context).map_ok(ArrayVec::from_iter),
-        }
-    }
 }
 
 #[cfg(feature = "tokio")]
 impl<const MOST: usize> Future for Wait<MOST> {
-    type Output = Result<ArrayVec<Ticket, MOST>, Decision>;
+    type Output = Answer<MOST>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { stage, merger, stay, grace } = self.get_mut();
-        loop {
-            let tickets = ready!(stage.poll(context))?;
-            let claims = tickets.iter().filter_map(|ticket| Some(ticket.in_table()?.0));
-            // One long step of a manual clock stands for many short ones, in which nobody was late.
-            let is_stepped =
-                matches!(stay, Stay::UpTo(_)) && claims.clone().any(Claim::has_manual_clock);
-            if is_stepped || !Ticket::are_stale(&tickets, *grace) {
-                return Poll::Ready(Ok(merger.keep(tickets)));
-            }
-            let claims = ArrayVec::<_, MOST>::from_iter(claims.cloned());
-            (*stage, *grace) =
-                (Stage::again(&claims, tickets, *stay, Rank::Ready), grace.saturating_mul(2));
-        }
+        let answer = self.get_mut().advance(|place| place.look_on_tokio(context));
+        answer.break_value().map_or(Poll::Pending, Poll::Ready)
     }
 }
 

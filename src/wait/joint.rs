@@ -9,7 +9,7 @@ use super::booking::{book, can_book_ahead};
 use super::estimate::admit;
 use super::sleeper::Stay;
 use crate::request::{Claim, Ticket};
-use crate::{Decision, Error, JointReceipt, Key, Limits, Receipt, Reservation, time};
+use crate::{Decision, Error, JointReceipt, Key, Limits, Place, Receipt, Reservation, time};
 
 /// Waits until a request can pass all of its [`Limits`].
 ///
@@ -107,6 +107,17 @@ impl<const N: usize> JointWaiter<N> {
     ) -> impl Future<Output = Result<JointReceipt<N>, Decision>> + Send + use<N> {
         let wait = Wait::begin(self.claims(requests), Stay::UpTo(max_wait));
         async move { wait.await.map(joint_receipt).map_err(named) }
+    }
+
+    /// As [`Waiter::line_up`](crate::Waiter::line_up), with a place in each limit's line.
+    pub fn line_up(
+        &self,
+        requests: [(&dyn Key, u64); N],
+        max_wait: Duration,
+    ) -> Place<JointReceipt<N>> {
+        Place::new(self.claims(requests), max_wait, |answer| {
+            answer.map(ArrayVec::from_iter).map(joint_receipt).map_err(named)
+        })
     }
 
     pub(super) fn claims(&self, requests: [(&dyn Key, u64); N]) -> [Claim; N] {

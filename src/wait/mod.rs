@@ -18,6 +18,7 @@ mod line;
 mod lines;
 mod pace;
 mod pause;
+mod place;
 mod reservation;
 mod serve;
 mod sleeper;
@@ -32,6 +33,7 @@ pub use pace::Paced;
 #[cfg(feature = "tokio")]
 pub use pace::PacedStream;
 pub use pause::Pauser;
+pub use place::{Place, Polled};
 pub use reservation::Reservation;
 pub use waiter::Waiter;
 #[cfg(feature = "tower")]

@@ -4,16 +4,16 @@ use std::ops::ControlFlow::{self, Break, Continue};
 #[cfg(feature = "tokio")]
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::Waker;
 #[cfg(feature = "tokio")]
-use std::task::{Context, Poll, ready};
+use std::task::Context;
+use std::task::Waker;
 use std::time::Duration;
 
 use super::estimate::{admit, refused_by, slowest};
 use super::lines::Locked;
 use super::serve::{RETRY, Round, serve};
 use crate::Decision;
-use crate::clock::Timeline;
+use crate::clock::{Alarm, Timeline};
 use crate::platform::fork;
 use crate::platform::sync::serial_number;
 use crate::request::{Claim, Ticket};
@@ -151,17 +151,27 @@ impl InLine {
         }
     }
 
+    /// Gives the answer, or how long the caller may sleep on a timer of its own. A manual clock
+    /// wakes `waker` instead, for as long as the alarm is kept.
+    pub(super) fn look_on_any_timer(
+        &mut self,
+        waker: &Waker,
+    ) -> ControlFlow<Served, (Duration, Option<Alarm>)> {
+        let alarm = self.look(waker)?;
+        Continue(self.timeline().plan_sleep(alarm, waker))
+    }
+
+    /// Gives the answer, or sets tokio's timer for the next look.
     #[cfg(feature = "tokio")]
-    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Served> {
+    pub(super) fn look_on_tokio(&mut self, context: &mut Context<'_>) -> ControlFlow<Served> {
         loop {
             let last_alarm = self.alarm;
-            let alarm = match self.look(context.waker()) {
-                Break(served) => return Poll::Ready(served),
-                Continue(alarm) => alarm,
-            };
+            let alarm = self.look(context.waker())?;
             let timer = self.timer.take().filter(|_| last_alarm == Some(alarm));
             let timer = timer.unwrap_or_else(|| self.timeline().sleep_until(alarm));
-            ready!(Pin::new(self.timer.insert(timer)).poll(context));
+            if Pin::new(self.timer.insert(timer)).poll(context).is_pending() {
+                return Continue(());
+            }
             self.timer = None;
         }
     }

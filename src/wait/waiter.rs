@@ -10,7 +10,7 @@ use super::booking::book;
 use super::lines::with_line;
 use super::sleeper::Stay;
 use crate::request::{Claim, Ticket};
-use crate::{Decision, Error, Key, Limiter, Receipt, Reservation, time};
+use crate::{Decision, Error, Key, Limiter, Place, Receipt, Reservation, time};
 
 /// Waits for units of the limiter that it came from, first come, first served.
 ///
@@ -81,6 +81,14 @@ impl Waiter {
     ) -> Result<Receipt, Decision> {
         let wait = Wait::begin([self.claim(key, cost)], Stay::UpTo(max_wait));
         wait.await.map(only_receipt)
+    }
+
+    /// Takes a place in line without blocking, for a caller that has timers of its own. Its answer is
+    /// that of [`wait`](Self::wait).
+    pub fn line_up(&self, key: impl Key, cost: u64, max_wait: Duration) -> Place<Receipt> {
+        Place::new([self.claim(key, cost)], max_wait, |answer| {
+            answer.map(ArrayVec::from_iter).map(only_receipt)
+        })
     }
 
     pub(super) fn claim(&self, key: impl Key, cost: u64) -> Claim {

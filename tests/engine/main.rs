@@ -45,6 +45,7 @@ mod waiting_for_bytes;
 #[cfg(feature = "tokio")]
 mod waiting_in_line;
 mod waiting_jointly;
+mod waiting_on_any_runtime;
 #[cfg(feature = "tokio")]
 mod waiting_on_timers;
 #[cfg(feature = "tokio")]

@@ -136,6 +136,16 @@ impl Timeline {
         }
     }
 
+    /// How long to sleep on the system's timers so as to wake at `time`. Those timers say nothing of a
+    /// manual clock, so there the sleep has no end, and the alarm wakes `waker`.
+    pub(crate) fn plan_sleep(&self, time: Ticks, waker: &Waker) -> (Duration, Option<Alarm>) {
+        match self.on_manual_clock(time).map(|(clock, time)| clock.wake_at(time, waker)) {
+            Some(Some(alarm)) => (Duration::MAX, Some(alarm)),
+            Some(None) => (Duration::ZERO, None),
+            None => (self.time_until(time), None),
+        }
+    }
+
     /// A waker for [`park_until`](Self::park_until).
     pub(crate) fn unparker() -> Waker {
         Waker::from(Arc::new(Unpark(thread::current())))
