@@ -7,6 +7,6 @@ True
 `import ratecell.limits` adds the storage `ratecell://` to the `limits` package.
 """
 
-from ._native import Decision, Limiter, ManualClock, __version__
+from ._native import Decision, JointReceipt, Limiter, Limits, ManualClock, Receipt, __version__
 
-__all__ = ["Decision", "Limiter", "ManualClock", "__version__"]
+__all__ = ["Decision", "JointReceipt", "Limiter", "Limits", "ManualClock", "Receipt", "__version__"]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyInt, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyInt, PyList, PyString, PyTuple};
 use ratecell::ErrorKind;
 use ratecell::key::KeyWriter;
 
@@ -96,6 +96,25 @@ pub(crate) fn whole_number(value: &Bound<'_, PyAny>) -> PyResult<u64> {
         Ok(_) => Ok(u64::MAX),
         Err(_) => Err(error),
     })
+}
+
+/// The costs of a request to `limits` limits: a list or a tuple with one for each, or one for all.
+pub(crate) fn costs_for_each(cost: &Bound<'_, PyAny>, limits: usize) -> PyResult<Vec<u64>> {
+    if !cost.is_instance_of::<PyList>() && !cost.is_instance_of::<PyTuple>() {
+        return Ok(vec![whole_number(cost)?; limits]);
+    }
+    let costs = cost.try_iter()?.map(|each| whole_number(&each?));
+    one_for_each("cost", costs.collect::<PyResult<_>>()?, limits)
+}
+
+pub(crate) fn one_for_each<T>(what: &str, given: Vec<T>, limits: usize) -> PyResult<Vec<T>> {
+    if given.len() == limits {
+        return Ok(given);
+    }
+    Err(PyValueError::new_err(format!(
+        "there must be one {what} for each of the {limits} limits, and the list has {}",
+        given.len()
+    )))
 }
 
 /// Saturates.

@@ -1,15 +1,12 @@
-//! The answers to a check and to a reservation.
+//! The answer to a check.
 
-use std::sync::{Mutex, PoisonError};
-
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use ratecell::{Outcome, Reservation};
+use ratecell::Outcome;
 
 use crate::spares::Contents;
 
 /// The answer to a check. It is true if the request may go ahead. Times are in seconds.
-#[pyclass(frozen, module = "ratecell")]
+#[pyclass(frozen, subclass, module = "ratecell")]
 pub(crate) struct Decision(pub(crate) Contents);
 
 impl From<ratecell::Decision> for Decision {
@@ -62,6 +59,18 @@ impl Decision {
         self.0.get().remaining()
     }
 
+    /// The units that forced charges have taken past an empty budget.
+    #[getter]
+    fn overdraft(&self) -> u64 {
+        self.0.get().overdraft()
+    }
+
+    /// Which of several `Limits` denied the request, counted from 0. Otherwise `None`.
+    #[getter]
+    fn refused_by(&self) -> Option<usize> {
+        self.0.get().refused_by()
+    }
+
     /// When the same request would first pass. `None` if it was allowed, or can never fit.
     #[getter]
     fn retry_after(&self) -> Option<f64> {
@@ -86,47 +95,10 @@ impl Decision {
         self.0.get().delay().as_secs_f64()
     }
 
-    fn __repr__(&self) -> String {
-        let retry = self.retry_after().map(|wait| format!(", retry in {wait:.3} s"));
-        let (outcome, remaining, limit) = (self.outcome(), self.remaining(), self.limit());
-        format!("<Decision {outcome}, {remaining} of {limit} left{}>", retry.unwrap_or_default())
-    }
-}
-
-/// A turn that is charged already.
-#[pyclass(frozen, module = "ratecell._native")]
-pub(crate) struct Turn {
-    #[pyo3(get)]
-    delay: f64,
-    reservation: Mutex<Option<Reservation>>,
-}
-
-impl Turn {
-    pub(crate) fn new(reservation: Reservation) -> Self {
-        Self { delay: reservation.delay().as_secs_f64(), reservation: Some(reservation).into() }
-    }
-
-    fn take(&self) -> Option<Reservation> {
-        self.reservation.lock().unwrap_or_else(PoisonError::into_inner).take()
-    }
-}
-
-#[pymethods]
-impl Turn {
-    fn keep(&self) -> PyResult<Decision> {
-        let reservation = self.take().ok_or_else(|| PyRuntimeError::new_err("the turn is over"))?;
-        Ok(reservation.keep().decision().into())
-    }
-
-    /// Gives the turn back, unless it was kept.
-    fn cancel(&self) {
-        drop(self.take());
-    }
-}
-
-/// The child of a `fork` may drop a copy of a turn that its parent is still waiting for.
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.take().map(Reservation::keep);
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+        let (class, this) = (this.get_type().name()?, this.get());
+        let retry = this.retry_after().map(|wait| format!(", retry in {wait:.3} s"));
+        let (outcome, remaining, limit) = (this.outcome(), this.remaining(), this.limit());
+        Ok(format!("<{class} {outcome}, {remaining} of {limit} left{}>", retry.unwrap_or_default()))
     }
 }

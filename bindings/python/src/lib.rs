@@ -3,18 +3,27 @@
 
 mod arguments;
 mod clock;
+mod daemons;
 mod decision;
+mod joint;
 mod limiter;
+mod place;
+mod receipt;
+mod saving;
 mod spares;
 mod tally;
+mod waker;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::{
         clock::ManualClock,
-        decision::{Decision, Turn},
+        decision::Decision,
+        joint::Limits,
         limiter::Limiter,
+        place::Place,
+        receipt::{JointReceipt, Receipt},
         tally::Tally,
     };
 

@@ -2,32 +2,44 @@
 
 use std::path::PathBuf;
 
-use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyString};
-use ratecell::{Control, Quota, Waiter, WhenFull};
+use pyo3::types::{PyBytes, PyString, PyTuple};
+use ratecell::{Control, Ledger, Waiter, WhenFull};
 
-use crate::arguments::{Key, duration, exception, plain_text, whole_number};
+use crate::arguments::{Key, exception, plain_text, whole_number};
 use crate::clock::{self, ManualClock};
-use crate::decision::{Decision, Turn};
+use crate::decision::Decision;
+use crate::place::{Place, max_wait, python_method};
+use crate::receipt::Proof;
+use crate::saving::{self, SaveAtExit};
 use crate::spares::Spares;
-
-const WAITING: &str = "ratecell._waiting";
 
 /// A budget for each key, such as "100/min" or "10/s burst 50", in a table of fixed size.
 ///
 /// `capacity` is how many keys may be in debt at one time. With `path`, every process that names
-/// that file shares the table.
+/// that file shares the table. With `saved_in`, debts outlast a restart.
 #[pyclass(frozen, module = "ratecell")]
 pub(crate) struct Limiter {
-    inner: ratecell::Limiter,
+    pub(crate) inner: ratecell::Limiter,
+    pub(crate) takes_permits: bool,
     control: Control,
+    /// The error is that of an algorithm without refunds.
+    ledger: Result<Ledger, String>,
     waiter: Waiter,
     spares: Spares,
     /// The file that holds the table, if any.
     #[pyo3(get)]
     path: Option<PathBuf>,
+    origin: Option<Origin>,
+    _save_at_exit: Option<SaveAtExit>,
+}
+
+/// The call on another limiter that made this one, which unpickling repeats.
+struct Origin {
+    limiter: Py<Limiter>,
+    method: &'static str,
+    argument: Py<PyAny>,
 }
 
 impl Limiter {
@@ -36,14 +48,31 @@ impl Limiter {
         inner: ratecell::Limiter,
         path: Option<PathBuf>,
     ) -> PyResult<Self> {
-        without_permits(inner.quota())?;
         Ok(Self {
+            takes_permits: inner.quota().is_in_flight(),
+            ledger: inner.ledger().map_err(|error| error.to_string()),
             control: inner.control().map_err(exception)?,
             waiter: inner.waiter().map_err(exception)?,
             spares: Spares::new(py, inner.peek_n((), 0))?,
             path: path.map(std::path::absolute).transpose()?,
+            origin: None,
+            _save_at_exit: None,
             inner,
         })
+    }
+
+    fn derived(
+        this: &Bound<'_, Self>,
+        (method, argument): (&'static str, &Bound<'_, PyAny>),
+        inner: Result<ratecell::Limiter, ratecell::Error>,
+    ) -> PyResult<Self> {
+        let made = Self::around(this.py(), inner.map_err(exception)?, this.get().path.clone())?;
+        let (limiter, argument) = (this.clone().unbind(), argument.clone().unbind());
+        Ok(Self { origin: Some(Origin { limiter, method, argument }), ..made })
+    }
+
+    fn ledger(&self) -> PyResult<&Ledger> {
+        self.ledger.as_ref().map_err(|message| PyValueError::new_err(message.clone()))
     }
 
     fn batch<T>(
@@ -52,6 +81,9 @@ impl Limiter {
         costs: Option<&Bound<'_, PyAny>>,
         answer: impl Fn(ratecell::Decision) -> T,
     ) -> PyResult<Vec<T>> {
+        if self.takes_permits {
+            return Err(takes_no_permit("a batch"));
+        }
         if keys.is_instance_of::<PyString>() || keys.is_instance_of::<PyBytes>() {
             return Err(PyTypeError::new_err("this is one key; pass a list of keys, or use check"));
         }
@@ -74,18 +106,21 @@ impl Limiter {
 
     #[inline(never)]
     fn check_any(&self, key: &Bound<'_, PyAny>, cost: u64) -> PyResult<Py<Decision>> {
+        if self.takes_permits {
+            return Err(takes_no_permit("check"));
+        }
         self.spares.hold(key.py(), self.inner.check_n(Key::new(key)?, cost))
     }
 }
 
-/// A plain check takes no permit, so a limit on requests in flight would admit everything.
-fn without_permits(quota: Quota) -> PyResult<Quota> {
-    if quota.is_in_flight() {
-        return Err(PyValueError::new_err(format!(
-            "{quota} needs permits, and this package cannot give a permit back; use a rate such as 100/min"
-        )));
-    }
-    Ok(quota)
+/// For a call that returns nothing that could give a permit back. In the crate it takes none, so code
+/// that was written for a rate would admit everything without a word.
+#[cold]
+pub(crate) fn takes_no_permit(call: &str) -> PyErr {
+    PyValueError::new_err(format!(
+        "{call} takes no permit, so it cannot limit requests in flight; use `with \
+         limiter.charge(key) as permit`, or peek to see whether one is free"
+    ))
 }
 
 fn answer_when_full(name: &str) -> PyResult<WhenFull> {
@@ -102,7 +137,7 @@ impl Limiter {
     #[new]
     #[pyo3(signature = (
         quota, capacity = 100_000, path = None,
-        *, algorithm = "gcra", when_full = "spill", inherit_from = None, clock = None,
+        *, algorithm = None, when_full = "spill", saved_in = None, inherit_from = None, clock = None,
     ))]
     #[allow(clippy::too_many_arguments)]
     fn new(
@@ -110,17 +145,19 @@ impl Limiter {
         quota: &str,
         #[pyo3(from_py_with = whole_number)] capacity: u64,
         path: Option<PathBuf>,
-        algorithm: &str,
+        algorithm: Option<&str>,
         when_full: &str,
+        saved_in: Option<PathBuf>,
         inherit_from: Option<PathBuf>,
         clock: Option<&ManualClock>,
     ) -> PyResult<Self> {
         let capacity = capacity.try_into().unwrap_or(usize::MAX);
-        let quota = without_permits(quota.parse().map_err(exception)?)?;
-        let mut builder = ratecell::Limiter::builder(quota, capacity)
-            .algorithm(algorithm.parse().map_err(exception)?)
+        let mut builder = ratecell::Limiter::builder(quota.parse().map_err(exception)?, capacity)
             .when_full(answer_when_full(when_full)?)
             .clock(clock::or_system(clock));
+        if let Some(algorithm) = algorithm {
+            builder = builder.algorithm(algorithm.parse().map_err(exception)?);
+        }
         // A mapped table is adjustable anyway, and one that asks to be does not join a cap of `take`.
         builder = match &path {
             Some(path) => builder.mapped(path),
@@ -129,7 +166,12 @@ impl Limiter {
         if let Some(old) = &inherit_from {
             builder = builder.inherit_from(old);
         }
-        Self::around(py, py.detach(|| builder.build()).map_err(exception)?, path)
+        if let Some(file) = &saved_in {
+            builder = builder.saved_in(file);
+        }
+        let inner = py.detach(|| builder.build()).map_err(exception)?;
+        let _save_at_exit = saved_in.map(|_| SaveAtExit::new(py, inner.clone())).transpose()?;
+        Ok(Self { _save_at_exit, ..Self::around(py, inner, path)? })
     }
 
     /// Joins the table in a file, with the quota and the settings that it has.
@@ -142,6 +184,20 @@ impl Limiter {
         )
     }
 
+    /// A limiter with another quota in the same table. A key has a budget of its own in each plan.
+    fn plan(this: &Bound<'_, Self>, quota: &Bound<'_, PyString>) -> PyResult<Self> {
+        let plan = quota.to_str()?.parse().and_then(|quota| this.get().inner.plan(quota));
+        Self::derived(this, ("plan", quota), plan)
+    }
+
+    /// The same budgets, for keys whose months start on `day`.
+    fn billing_day(this: &Bound<'_, Self>, day: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let number = whole_number(day)?.try_into().map_err(|_| {
+            PyValueError::new_err(format!("a billing day is from 1 to 31, not {day}"))
+        })?;
+        Self::derived(this, ("billing_day", day), this.get().inner.billing_day(number))
+    }
+
     /// Spends `cost` units of the key's budget, or none.
     #[pyo3(signature = (key, cost = 1))]
     fn check(
@@ -150,12 +206,14 @@ impl Limiter {
         #[pyo3(from_py_with = whole_number)] cost: u64,
     ) -> PyResult<Py<Decision>> {
         match plain_text(key) {
-            Some(text) => self.spares.hold(key.py(), self.inner.check_n(text, cost)),
-            None => self.check_any(key, cost),
+            Some(text) if !self.takes_permits => {
+                self.spares.hold(key.py(), self.inner.check_n(text, cost))
+            }
+            _ => self.check_any(key, cost),
         }
     }
 
-    /// What `check` would answer. Nothing is spent.
+    /// Whether `cost` units could be spent now. Nothing is spent.
     #[pyo3(signature = (key, cost = 1))]
     fn peek(
         &self,
@@ -185,48 +243,62 @@ impl Limiter {
         self.batch(keys, costs, |decision| decision.is_allowed())
     }
 
-    /// Blocks until `cost` units are the caller's, while other threads run. The decision is false,
-    /// and nothing is spent, if that takes over `timeout` seconds or can never happen.
-    #[pyo3(signature = (key, cost = 1, timeout = None))]
-    fn wait<'py>(
-        this: &Bound<'py, Self>,
-        key: &Bound<'py, PyAny>,
+    /// As `check`, with a receipt by which to settle or refund the charge, or to hold a permit.
+    #[pyo3(signature = (key, cost = 1))]
+    fn charge(
+        &self,
+        key: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = whole_number)] cost: u64,
-        timeout: Option<f64>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        this.py().import(WAITING)?.call_method1("wait", (this, key, cost, timeout))
+    ) -> PyResult<Py<PyAny>> {
+        Proof::to_python(key.py(), self.ledger()?.charge(Key::new(key)?, cost))
     }
 
-    /// As `wait`, for asyncio. A cancelled wait spends nothing.
-    #[pyo3(signature = (key, cost = 1, timeout = None))]
-    fn wait_async<'py>(
-        this: &Bound<'py, Self>,
-        key: &Bound<'py, PyAny>,
+    /// Charges for work already done, even past an empty budget.
+    #[pyo3(signature = (key, cost = 1))]
+    fn force(
+        &self,
+        key: &Bound<'_, PyAny>,
         #[pyo3(from_py_with = whole_number)] cost: u64,
-        timeout: Option<f64>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        this.py().import(WAITING)?.call_method1("wait_async", (this, key, cost, timeout))
-    }
-
-    /// A turn at most `max_wait` seconds off, or the denial.
-    fn _reserve(&self, key: &Bound<'_, PyAny>, cost: u64, max_wait: f64) -> PyResult<Py<PyAny>> {
-        match self.waiter.reserve(Key::new(key)?, cost, duration(max_wait)?) {
-            Ok(reservation) => Turn::new(reservation).into_py_any(key.py()),
-            Err(denial) => Decision::from(denial).into_py_any(key.py()),
+    ) -> PyResult<Decision> {
+        if self.takes_permits {
+            return Err(takes_no_permit("force"));
         }
+        Ok(self.ledger()?.force(Key::new(key)?, cost).into())
+    }
+
+    #[classattr]
+    fn wait(py: Python<'_>) -> PyResult<Py<PyAny>> {
+        python_method(py, "wait")
+    }
+
+    #[classattr]
+    fn wait_async(py: Python<'_>) -> PyResult<Py<PyAny>> {
+        python_method(py, "wait_async")
+    }
+
+    fn _line_up(
+        &self,
+        key: &Bound<'_, PyAny>,
+        #[pyo3(from_py_with = whole_number)] cost: u64,
+        timeout: Option<f64>,
+    ) -> PyResult<Place> {
+        let place = self.waiter.line_up(Key::new(key)?, cost, max_wait(timeout)?);
+        Ok(Place::new(Box::new(place), self.takes_permits))
     }
 
     /// Gives the key its whole budget back.
-    fn reset(this: &Bound<'_, Self>, key: &Bound<'_, PyAny>) -> PyResult<()> {
-        this.get().control.reset(Key::new(key)?);
-        this.py().import(WAITING)?.call_method1("wake", (this, key)).map(drop)
+    fn reset(&self, key: &Bound<'_, PyAny>) -> PyResult<()> {
+        Key::new(key).map(|key| self.control.reset(key))
     }
 
     /// Gives every key its whole budget back.
-    fn clear(this: &Bound<'_, Self>) -> PyResult<()> {
-        let control = &this.get().control;
-        this.py().detach(|| control.clear());
-        this.py().import(WAITING)?.call_method1("wake", (this,)).map(drop)
+    fn clear(&self, py: Python<'_>) {
+        py.detach(|| self.control.clear());
+    }
+
+    /// Writes every debt to the file named by `saved_in`, while other threads go on checking.
+    fn save(&self, py: Python<'_>) -> PyResult<()> {
+        saving::save(py, &self.inner)
     }
 
     /// The quota in force.
@@ -266,10 +338,16 @@ impl Limiter {
     }
 
     /// A spawned process gets the same table, not a copy.
-    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyAny>, (PathBuf,))> {
+    fn __reduce__<'py>(
+        this: &Bound<'py, Self>,
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let (py, class) = (this.py(), this.get_type());
+        if let Some(Origin { limiter, method, argument }) = &this.get().origin {
+            return Ok((class.getattr(method)?, (limiter, argument).into_pyobject(py)?));
+        }
         let path = this.get().path.clone().ok_or_else(|| {
             PyTypeError::new_err("only a Limiter with a `path` can go to another process")
         })?;
-        Ok((this.get_type().getattr("open")?, (path,)))
+        Ok((class.getattr("open")?, (path,).into_pyobject(py)?))
     }
 }

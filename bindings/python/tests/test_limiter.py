@@ -1,6 +1,7 @@
 import math
 import multiprocessing
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -148,14 +149,6 @@ def test_mistakes_raise_ordinary_exceptions(call: Any, error: type[Exception], w
         call()
 
 
-@pytest.mark.parametrize("algorithm", ["gcra", "in-flight"])
-def test_a_quota_in_flight_is_refused_and_makes_no_file(algorithm: str, tmp_path: Path) -> None:
-    for path in (None, tmp_path / "table"):
-        with pytest.raises(ValueError, match="cannot give a permit back"):
-            Limiter("4 in flight", path=path, algorithm=algorithm)
-    assert not (tmp_path / "table").exists()
-
-
 def test_a_file_gets_another_capacity_only_on_request(tmp_path: Path) -> None:
     path = tmp_path / "table"
     assert Limiter("1/h", 10, path).check("ann")
@@ -199,6 +192,14 @@ def test_a_fork_gets_a_copy_of_a_table_in_memory() -> None:
     child.start()
     assert results.get(timeout=60) == spend(limiter) == 900
     child.join()
+
+
+def test_the_manuals_examples_run(tmp_path: Path) -> None:
+    manual = (Path(__file__).parent.parent / "docs/limiter.md").read_text()
+    program = "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed.startswith("99 left")
+    assert (tmp_path / "usage.saved").exists()
 
 
 def test_the_example_runs_without_loading_limits() -> None:

@@ -84,7 +84,17 @@ def test_keys_that_c_lacks_are_equal_in_python_and_the_command(key: Any, tmp_pat
     assert Limiter.open(table).peek(key).remaining == 99
 
 
-def test_a_file_that_counts_requests_in_flight_is_not_opened(tmp_path: Path) -> None:
-    subprocess.check_call([BUILT / "examples/take", tmp_path / "table", "4 in flight"])
-    with pytest.raises(ValueError, match="cannot give a permit back"):
-        Limiter.open(tmp_path / "table")
+def test_permits_are_taken_from_a_file_that_rust_made(tmp_path: Path) -> None:
+    take = [BUILT / "examples/take", tmp_path / "table", "2 in flight", "ann"]
+    assert "ann: allowed" in subprocess.check_output(take, text=True)
+    limiter = Limiter.open(tmp_path / "table")
+    with limiter.charge("ann", 2) as permits:
+        assert permits
+        assert "ann: allowed" not in subprocess.check_output(take, text=True)
+    assert "ann: allowed" in subprocess.check_output(take, text=True)
+
+
+def test_a_month_is_one_budget_in_rust_and_python(tmp_path: Path) -> None:
+    subprocess.check_call([BUILT / "ratecell", "take", tmp_path / "t", "ann", "--quota", "9/month"])
+    limiter = Limiter.open(tmp_path / "t")
+    assert (limiter.quota, limiter.peek("ann").remaining) == ("9/month", 8)

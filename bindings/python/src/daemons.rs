@@ -1,0 +1,38 @@
+//! Calls into Python that a daemon thread may be making when the interpreter exits.
+//!
+//! Before 3.14, Python ends such a thread by unwinding its stack when it next wants the GIL. Rust's
+//! frames would then drop Python's objects without the GIL, and abort the process. So the thread is
+//! parked for good instead, as later versions of Python do themselves.
+
+#![allow(unsafe_code)]
+
+use std::{hint, mem, thread};
+
+use pyo3::ffi::{PyObject, PyObject_CallNoArgs};
+use pyo3::prelude::*;
+
+type Call = unsafe extern "C" fn(*mut PyObject) -> *mut PyObject;
+type CallThatUnwinds = unsafe extern "C-unwind" fn(*mut PyObject) -> *mut PyObject;
+
+struct ParkOnUnwind;
+
+impl Drop for ParkOnUnwind {
+    fn drop(&mut self) {
+        loop {
+            thread::park();
+        }
+    }
+}
+
+/// Calls, without arguments, something that may let go of the GIL.
+pub(crate) fn call(callable: &Bound<'_, PyAny>) -> PyResult<()> {
+    // SAFETY: the two ABIs differ only in that the second may unwind.
+    let call = unsafe { mem::transmute::<Call, CallThatUnwinds>(PyObject_CallNoArgs) };
+    // Hidden, or the optimizer would go by PyO3's declaration and remove the guard.
+    let (call, guard) = (hint::black_box(call), ParkOnUnwind);
+    // SAFETY: `callable` is alive, and shows that this thread has the GIL.
+    let result = unsafe { call(callable.as_ptr()) };
+    mem::forget(guard);
+    // SAFETY: the call gives a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(callable.py(), result) }.map(drop)
+}
