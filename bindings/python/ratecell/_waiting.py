@@ -40,35 +40,10 @@ async def wait_async(
     self: Limiter | Limits, key: Any, cost: Any = 1, timeout: float | None = None
 ) -> Any:
     """As `wait`, for asyncio. A cancelled wait spends nothing."""
-    # Imported late, as above.
-    import asyncio
+    # Imported late, since it loads asyncio.
+    from ._tasks import Sleeper
 
-    loop, alarm, began = asyncio.get_running_loop(), asyncio.Event(), time.monotonic()
-
-    def wake() -> None:
-        # A task that cannot run would keep its permit from everybody else.
-        if loop.is_closed() or (place.takes_permits and not loop.is_running()):
-            place.leave()
-        # A closed loop takes no calls.
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(alarm.set)
-
-    place = self._line_up(key, cost, timeout)
-    try:
-        while True:
-            alarm.clear()
-            step = place.poll(wake)
-            if step is None:
-                # It left the line while its loop was stopped.
-                left = timeout and max(timeout - (time.monotonic() - began), 0)
-                place = self._line_up(key, cost, left)
-            elif isinstance(step, float):
-                timer = loop.call_later(step, alarm.set)
-                try:
-                    await alarm.wait()
-                finally:
-                    timer.cancel()
-            else:
-                return step
-    finally:
-        place.leave()
+    began, left = time.monotonic(), timeout
+    while (receipt := await Sleeper(self._line_up(key, cost, left)).answer()) is None:
+        left = timeout and max(timeout - (time.monotonic() - began), 0)
+    return receipt

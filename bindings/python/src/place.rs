@@ -1,4 +1,4 @@
-//! A place in the crate's waiting line, which `ratecell._waiting` polls.
+//! A place in the crate's waiting line, which `ratecell._waiting` and `ratecell._tasks` poll.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;

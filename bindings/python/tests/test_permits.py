@@ -82,6 +82,17 @@ def test_a_call_that_takes_no_permit_is_refused(call: Any, key: Any) -> None:
         call(Limiter("2 in flight"), key)
 
 
+def test_a_permit_that_a_task_waited_for_goes_back_when_it_is_dropped() -> None:
+    limiter = Limiter("1 in flight")
+
+    async def drop() -> None:
+        asyncio.get_running_loop().call_soon(limiter.charge("ann").refund)
+        assert await limiter.wait_async("ann", timeout=60)
+        assert limiter.peek("ann")
+
+    asyncio.run(drop())
+
+
 def test_a_rates_algorithm_is_refused_and_makes_no_file(tmp_path: Path) -> None:
     with pytest.raises(ValueError, match="flight"):
         Limiter("4 in flight", path=tmp_path / "table", algorithm="gcra")

@@ -101,14 +101,20 @@ def test_those_who_give_up_cost_the_others_nothing() -> None:
 
 
 def test_the_first_to_come_is_served_first() -> None:
-    limiter, served = spent("500/s burst 20"), []
+    clock, served = ManualClock(), []
+    limiter = Limiter("500/s burst 20", clock=clock)
+    assert limiter.check("ann", 20)
 
     async def take(name: int, cost: int) -> None:
         assert await limiter.wait_async("ann", cost)
         served.append(name)
 
     async def all_take() -> None:
-        await asyncio.gather(*(take(*each) for each in enumerate([20, 1, 10, 1, 1])))
+        takers = asyncio.gather(*(take(*each) for each in enumerate([20, 1, 10, 1, 1])))
+        for _ in range(70):
+            await asyncio.sleep(0)
+            clock.advance(0.001)
+        await asyncio.wait_for(takers, 30)
 
     asyncio.run(all_take())
     assert served == [0, 1, 2, 3, 4]
@@ -221,6 +227,26 @@ def test_a_manual_clock_serves_a_thread() -> None:
         assert waiting.result(timeout=30)
 
 
+def test_tasks_whose_turns_come_together_resume_in_order() -> None:
+    clock, served = ManualClock(), []
+    limiter = Limiter("10/min", clock=clock)
+
+    async def take(name: int) -> None:
+        assert await limiter.wait_async("ann")
+        served.append(name)
+
+    async def all_take() -> None:
+        tasks = [asyncio.create_task(take(name)) for name in range(8)]
+        await asyncio.sleep(0)
+        tasks += [asyncio.create_task(take(name)) for name in (8, 9)]
+        clock.advance(60)
+        await asyncio.gather(*tasks)
+
+    assert limiter.check("ann", 10)
+    asyncio.run(all_take())
+    assert served == list(range(10))
+
+
 def test_a_timeout_is_on_the_manual_clock() -> None:
     clock = ManualClock()
     limiter = Limiter("1 in flight", clock=clock)
@@ -234,13 +260,16 @@ def test_a_timeout_is_on_the_manual_clock() -> None:
     asyncio.run(time_out())
 
 
-def test_a_task_that_is_cancelled_after_its_turn_came_spends_nothing() -> None:
+@pytest.mark.parametrize("is_polled", [False, True])
+def test_a_task_that_is_cancelled_after_its_turn_came_spends_nothing(is_polled: bool) -> None:
     limiter = spent("1/h")
 
     async def too_late() -> None:
         task = await lined_up(limiter)
         limiter.reset("ann")
-        task.cancel()
+        if is_polled:
+            await asyncio.sleep(0)
+        assert task.cancel()
         await asyncio.wait([task])
 
     asyncio.run(too_late())
