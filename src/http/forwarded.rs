@@ -36,7 +36,7 @@ const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 #[must_use]
 pub struct TrustedProxies {
     networks: NetworkMap<()>,
-    header: HeaderName,
+    pub(super) header: HeaderName,
 }
 
 impl TrustedProxies {

@@ -13,6 +13,7 @@ use super::billing::status_of;
 use super::gate::{Action, Gate, Passage};
 use super::hold::Hold;
 use super::{BoxFuture, ResponseBody};
+use crate::clock::Sleep;
 
 pin_project! {
     /// The response of a [`RateLimit`](super::RateLimit) service.
@@ -32,7 +33,7 @@ pin_project! {
         Refused { response: Box<Response<Vec<u8>>> },
         // These two are boxed, to keep the usual future small.
         Asking { answer: BoxFuture<'static, Ruling>, call: Option<Box<Ready<S, In>>> },
-        Held { hold: Box<Hold>, call: Option<Box<(S, Request<In>, Passage)>> },
+        Held { hold: Box<Hold>, sleep: Sleep, call: Option<Box<(S, Request<In>, Passage)>> },
     }
 }
 
@@ -66,7 +67,8 @@ impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
         request: Request<In>,
         service: S,
     ) -> Self {
-        Self { stage: Stage::Held { hold, call: Some(Box::new((service, request, passage))) } }
+        let (sleep, call) = (hold.sleep(), Some(Box::new((service, request, passage))));
+        Self { stage: Stage::Held { hold, sleep, call } }
     }
 
     /// `service` is ready.
@@ -85,7 +87,7 @@ impl<S: Service<Request<In>>, In> ResponseFuture<S, In> {
 fn ask(gate: Arc<Gate>, mut request: Request<()>) -> BoxFuture<'static, Ruling> {
     Box::pin(async move {
         let mut passage = Passage::default();
-        let action = gate.decide_remotely(&mut request, &mut passage).await;
+        let action = gate.decide_remotely(&mut request, gate.terms.billing(), &mut passage).await;
         (request, action, passage)
     })
 }
@@ -129,8 +131,8 @@ where
                         Action::Refuse(response) => Stage::Refused { response },
                     }
                 }
-                StageProjection::Held { hold, call } => {
-                    ready!(Pin::new(&mut hold.sleep).poll(cx));
+                StageProjection::Held { hold, sleep, call } => {
+                    ready!(Pin::new(sleep).poll(cx));
                     ready!(call.as_mut().expect("it ends once").0.poll_ready(cx))?;
                     let (mut service, request, mut passage) = *call.take().expect("it ends once");
                     passage.bill = std::mem::take(&mut hold.bill);

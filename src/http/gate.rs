@@ -21,7 +21,7 @@ use super::refusal::{Editor, refuse, refuse_outright};
 use super::stamp::Stamp;
 use super::{Cause, Fields, Head, Permits};
 use crate::observe::{Counter, Observer};
-use crate::policy::judge::{AddressTerms, Findings, MaxHold, Source};
+use crate::policy::judge::{AddressTerms, Billing, Findings, MaxHold, Source};
 use crate::policy::running::RefundsNeeded;
 use crate::policy::{Bill, Client, LimitVerdict, Request, Verdict};
 use crate::{Decision, Quota, time};
@@ -82,6 +82,7 @@ impl Gate {
     pub(super) fn decide<B>(
         &self,
         request: &mut http::Request<B>,
+        billing: Billing,
         passage: &mut Passage,
     ) -> Option<Action> {
         if let Judge::Remote(_) = self.backend.judge {
@@ -99,7 +100,7 @@ impl Gate {
                     Verdict { policy: Source::Borrowed(version), findings: Findings::new() };
                 if let Verdict { policy: Source::Borrowed(version), findings } = &mut verdict {
                     let asked = &self.ask(who, tier.as_deref(), is_exempt, head);
-                    version.judge(asked, self.terms.billing(), findings, &mut held.bill);
+                    version.judge(asked, billing, findings, &mut held.bill);
                 }
                 self.share(&verdict, request);
                 held.permits = verdict.findings.permits.take();
@@ -125,6 +126,7 @@ impl Gate {
     pub(super) async fn decide_remotely(
         &self,
         request: &mut http::Request<()>,
+        billing: Billing,
         passage: &mut Passage,
     ) -> Action {
         let Judge::Remote(remote) = &self.backend.judge else {
@@ -140,7 +142,7 @@ impl Gate {
             Err(cause) => return self.refuse_outright(head, cause),
         };
         let asked = self.ask(&who, tier.as_deref(), is_exempt, head);
-        let (judgement, bill) = remote.judge(asked, self.terms.billing()).await;
+        let (judgement, bill) = remote.judge(asked, billing).await;
         let action = match &judgement {
             RemoteJudgement::Limiter(quota, decision) => {
                 let judgement = self.of_lone_limit(&asked.client, quota, decision);
@@ -264,7 +266,7 @@ impl Gate {
                 }
             }
         }
-        stamp.fill(self.fields, decision, None, judgement.limits(), clock);
+        stamp.fill(self.fields, decision, None, judgement.limits(), || clock.unix_time());
         if self.shares_decision {
             request.extensions_mut().insert(*decision);
         }
@@ -304,7 +306,7 @@ impl Gate {
         denial: &Decision,
         limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
     ) -> Action {
-        let fields = (self.fields, &self.backend.clock);
+        let fields = (self.fields, || self.backend.clock.unix_time());
         Action::Refuse(Box::new(refuse(head, denial, limits, fields, self.editor.as_ref())))
     }
 

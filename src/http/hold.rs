@@ -17,10 +17,17 @@ pub(super) struct Holds {
 }
 
 pub(super) struct Hold {
-    pub(super) sleep: Sleep,
+    pub(super) delay: Duration,
+    clock: Clock,
     /// Taken out when the request goes ahead.
     pub(super) bill: Bill,
     _place: Arc<()>,
+}
+
+impl Hold {
+    pub(super) fn sleep(&self) -> Sleep {
+        self.clock.sleep(self.delay)
+    }
 }
 
 /// A request whose client hangs up while it is held gives its turn back.
@@ -51,7 +58,7 @@ impl Holds {
         if let Some(denial) = self.objection(decision, delay, held, policy_most) {
             return Err(denial);
         }
-        Ok(Hold { sleep: clock.sleep(delay), bill: Bill::default(), _place: place })
+        Ok(Hold { delay, clock: clock.clone(), bill: Bill::default(), _place: place })
     }
 
     /// What [`admit`](Self::admit) would refuse with, for a request that is not charged yet.

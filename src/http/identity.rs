@@ -8,7 +8,7 @@ use http::header::AUTHORIZATION;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue};
 
 use super::forwarded::{TraceEnd, has_forwarding_header};
-use super::relay::is_private;
+use super::relay::{is_forwarding_header, is_private};
 use super::{Cause, Head, TrustedProxies};
 use crate::Error;
 use crate::policy::Client;
@@ -119,6 +119,12 @@ impl Identifier {
             v4_bits: 32,
             v6_bits: 64,
         }
+    }
+
+    pub(super) fn reads_header(&self, name: &str) -> bool {
+        is_forwarding_header(name)
+            || self.proxies.as_ref().is_some_and(|proxies| proxies.header == name)
+            || matches!(&self.source, KeySource::Header(key) if key == name)
     }
 
     /// The client's address, after any trusted proxies.

@@ -77,8 +77,8 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
-        let mut passage = Passage::default();
-        match self.layer.0.decide(&mut request, &mut passage) {
+        let (gate, mut passage) = (&self.layer.0, Passage::default());
+        match gate.decide(&mut request, gate.terms.billing(), &mut passage) {
             Some(Action::Pass) => ResponseFuture::passed(self.inner.call(request), passage),
             action => {
                 // Being ready may hold a permit, which a request that waits or is refused must not
@@ -90,7 +90,7 @@ where
                     Some(Action::Hold(hold)) => {
                         ResponseFuture::held(hold, passage, request, self.inner.clone())
                     }
-                    _ => ResponseFuture::asking(Arc::clone(&self.layer.0), request, ready),
+                    _ => ResponseFuture::asking(Arc::clone(gate), request, ready),
                 }
             }
         }

@@ -2,7 +2,8 @@
 //! [`Policy`](crate::policy::Policy).
 //!
 //! [`RateLimitLayer`] protects a server, and [`PaceLayer`] paces an outgoing client. They need the
-//! feature `tower`. [`Answer`] gives any other server the same fields and refusals.
+//! feature `tower`. Any other server can call [`RateLimitLayer::admit`], or take only the fields and
+//! refusals from [`Answer`].
 //!
 //! ```no_run
 //! use std::net::SocketAddr;
@@ -30,6 +31,8 @@
 //! | Sends its key header twice, with different values | 400 | 3 |
 //! | The server gave no peer address, or that of a proxy that nobody has named | 500 | 13 |
 
+#[cfg(feature = "tower")]
+mod admission;
 mod answer;
 #[cfg(feature = "tower")]
 mod backend;
@@ -71,6 +74,7 @@ pub use head::Head;
 pub use refusal::{Cause, Refusal};
 #[cfg(feature = "tower")]
 pub use {
+    admission::Admission,
     backend::Backend,
     body::ResponseBody,
     builder::RateLimitBuilder,

@@ -11,7 +11,7 @@ use super::values::{number, push_quoted, seconds_up};
 use super::{Fields, Head};
 use crate::policy::LimitVerdict;
 use crate::request::PerLimit;
-use crate::{Clock, Decision, Outcome};
+use crate::{Decision, Outcome};
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -79,13 +79,13 @@ impl Cause {
                 "The rate limiter got no peer address. With axum, enable ratecell's feature axum \
                  and serve app.into_make_service_with_connect_info::<SocketAddr>(). With tonic, \
                  enable the feature tonic. Otherwise insert the peer's SocketAddr into the \
-                 request's extensions, or set RateLimitBuilder::peer_address. Without the \
-                 layer, give the policy Request::address."
+                 request's extensions. On a Unix socket or in Python, set the middleware's \
+                 peer_address. Without middleware, give the policy the request's address."
             }
             Self::UnnamedProxy => {
                 "The request came through a proxy that the rate limiter does not know, so it cannot \
-                 tell clients apart. Name all proxies, and their header, in one call of \
-                 RateLimitBuilder::trust_proxies. If there is none, set RateLimitBuilder::no_proxies."
+                 tell clients apart. Name all proxies, and their header, in the middleware's \
+                 trust_proxies. If there is none, set no_proxies."
             }
         }
     }
@@ -105,7 +105,7 @@ pub(super) fn refuse<'a>(
     request: &Head<'_>,
     denial: &Decision,
     limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
-    (fields, clock): (Fields, &Clock),
+    (fields, unix_time): (Fields, impl FnOnce() -> Duration),
     editor: Option<&Editor>,
 ) -> Response<Vec<u8>> {
     let refusers = limits.clone().filter(|limit| limit.enforced && !limit.decision.is_allowed());
@@ -116,7 +116,7 @@ pub(super) fn refuse<'a>(
     let stamp = &mut Stamp::default();
     // A ban can refuse a request that meets no limit, and then there are no figures to give.
     if limits.clone().next().is_some() {
-        stamp.fill(fields, denial, refusal.retry_after(), limits, clock);
+        stamp.fill(fields, denial, refusal.retry_after(), limits, unix_time);
     }
     refusal.response(stamp, editor)
 }

@@ -8,10 +8,11 @@ use http::{HeaderMap, HeaderValue};
 use super::fields::{Draft06, FigureNames, POLICY, RATELIMIT, XRateLimit};
 use super::values::{number, quotas, seconds_up, standings};
 use super::{Fields, Reset};
+use crate::Decision;
 use crate::policy::LimitVerdict;
-use crate::{Clock, Decision};
 
 /// The fields of one response. It borrows nothing, so a slow handler keeps no old policy alive.
+#[derive(Clone)]
 pub(super) struct Stamp {
     fields: Fields,
     /// `RateLimit` and `RateLimit-Policy`.
@@ -39,7 +40,7 @@ impl Stamp {
         binding: &Decision,
         retry_after: Option<Duration>,
         limits: impl Iterator<Item = LimitVerdict<'a>> + Clone,
-        clock: &Clock,
+        unix_time: impl FnOnce() -> Duration,
     ) {
         let until_full = || binding.reset_after().max(retry_after.unwrap_or_default());
         let enforced = limits.filter(LimitVerdict::is_enforced);
@@ -62,9 +63,7 @@ impl Stamp {
         self.x_reset = match fields.x_ratelimit {
             Some(Reset::Omitted) | None => None,
             Some(_) if is_given_back() => None,
-            Some(Reset::UnixTime) => {
-                Some(seconds_up(clock.unix_time().saturating_add(until_full())))
-            }
+            Some(Reset::UnixTime) => Some(seconds_up(unix_time().saturating_add(until_full()))),
             Some(Reset::Seconds) => Some(seconds_up(until_full())),
         };
     }

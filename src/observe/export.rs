@@ -24,6 +24,18 @@ impl Observer {
     /// # Ok::<(), ratecell::Error>(())
     /// ```
     pub fn render_metrics(&self) -> String {
+        self.render(&[])
+    }
+
+    /// [`render_metrics`](Self::render_metrics), with the label `worker` on every series.
+    ///
+    /// Where several processes answer on one port, each scrape reaches one of them. Without a label
+    /// of their own, their counts would look like one series that jumps about.
+    pub fn render_metrics_of_worker(&self, worker: &str) -> String {
+        self.render(&[Label::new("worker", worker.to_owned())])
+    }
+
+    fn render(&self, on_every_series: &[Label]) -> String {
         let mut families = BTreeMap::<&str, String>::new();
         for Sample { name, help, labels, value } in self.samples(&self.snapshot()).all {
             let (family, kind, help) = match value {
@@ -34,7 +46,7 @@ impl Observer {
                 Level(_) => (name, "gauge", help),
             };
             let heading = || format!("# HELP {family} {help}\n# TYPE {family} {kind}\n");
-            let labels = labels.iter().map(|label| {
+            let labels = labels.iter().chain(on_every_series).map(|label| {
                 let text =
                     label.value().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
                 format!("{}=\"{text}\"", label.key())

@@ -1,6 +1,7 @@
 //! The middleware, over real loopback sockets and with the clock frozen.
 
 mod addresses;
+mod admissions;
 mod fields;
 mod flights;
 mod follow;

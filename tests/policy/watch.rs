@@ -43,6 +43,19 @@ fn a_changed_file_is_reloaded_and_a_bad_one_is_only_reported() {
 }
 
 #[test]
+fn a_follower_reloads_at_the_second_reading_of_a_change() {
+    let (file, policy) =
+        (tempfile::NamedTempFile::new().unwrap(), crate::policy("tiers.a.quota = '1/h'").0);
+    let mut look = policy.follow(file.path().into());
+    for (text, reloads) in [("tiers.a.quota = '2", false), ("tiers.a.quota = '2/h'", true)] {
+        fs::write(&file, text).unwrap();
+        let results = [(); 3].map(|()| look().map(|result| result.is_ok()));
+        assert_eq!(results, [None, Some(reloads), None]);
+    }
+    assert_eq!(passes(&policy, from("ada"), 9), 2);
+}
+
+#[test]
 fn a_report_may_drop_its_own_watcher() {
     let (policy, (give, take)) = (crate::policy("tiers.a.quota = '1/s'").0, mpsc::channel());
     let (done, reports) = mpsc::channel();

@@ -44,6 +44,19 @@ async fn layers_on_two_instances_share_each_clients_budget() {
 }
 
 #[tokio::test]
+async fn an_admission_without_tower_is_charged_and_refunded_on_redis() {
+    needs_redis!();
+    let rig = Rig::new().await;
+    let layer = RateLimitLayer::new(rig.redis.limiter("api", quota("1/min")).build().unwrap());
+    let peer: SocketAddr = "192.0.2.1:1".parse().unwrap();
+    let admit =
+        async || layer.admit(&mut Request::builder().extension(peer).body(()).unwrap()).await;
+    admit().await.unwrap().bill().refund().await;
+    assert!(admit().await.is_ok());
+    assert_eq!(admit().await.unwrap_err().status(), 429);
+}
+
+#[tokio::test]
 async fn a_layer_spends_its_costs_from_leases() {
     needs_redis!();
     let rig = Rig::new().await;

@@ -157,11 +157,12 @@ impl Version<Tables> {
         let (policy, mut tickets) = (&*self.compiled, Vec::new());
         let (enforced, shadows) = (findings.indices(true), findings.indices(false));
         for group in enforced.chunks(MAX_LIMITS).chain(shadows.chunks(1)) {
-            let claims = group.iter().map(|&it| self.claim(&findings.applied[it], request));
-            let claims =
-                PerLimit::from_iter(claims.map(|claim| {
-                    if findings.may_be_settled { claim.into_estimate() } else { claim }
-                }));
+            // Filled in place, since collecting would copy the room for all eight.
+            let mut claims = PerLimit::new();
+            for &index in group {
+                let claim = self.claim(&findings.applied[index], request);
+                claims.push(if findings.may_be_settled { claim.into_estimate() } else { claim });
+            }
             let mut judged = [None; MAX_LIMITS];
             let extras = Extras { bans: bans.filter(|_| group.len() > 1), ..Extras::default() };
             let is_admitted = charge_all(&claims, &Order::of(&claims), extras, &mut judged);
@@ -174,6 +175,7 @@ impl Version<Tables> {
                 if is_admitted {
                     *decision = table.pass_on(claim.tag, claim.cost, day, *decision);
                     if bill.is_some() || claim.limiter().can(Capability::Permits) {
+                        tickets.reserve_exact(group.len().saturating_sub(tickets.len()));
                         tickets.push((
                             index,
                             Ticket::new(claim.owned(), *judged).with_heirs(table.heirs(day)),

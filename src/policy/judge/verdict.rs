@@ -102,6 +102,11 @@ impl Verdict {
         self.findings.permits.as_ref().is_none_or(SharedTickets::renew)
     }
 
+    /// Lets go of the request's permits as a drop would, and keeps the rest of the verdict.
+    pub fn release(&mut self) {
+        self.findings.permits = None;
+    }
+
     /// The client's tier; `custom` for a client that is blocked or has limits of its own.
     pub fn tier(&self) -> &str {
         &self.policy.layout.tiers[self.findings.tier].name

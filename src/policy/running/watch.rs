@@ -56,6 +56,17 @@ impl Policy {
     ) -> Result<Watcher, Error> {
         self.0.watch(path.into(), interval, report)
     }
+
+    /// [`watch`](Self::watch) without the thread, for a caller that has a timer of its own.
+    ///
+    /// Each call of the closure reads the file once. It returns the result of a reload, or `None` if
+    /// there is no new change that two readings agree on.
+    pub fn follow(
+        &self,
+        path: PathBuf,
+    ) -> impl FnMut() -> Option<Result<(), Error>> + Send + use<> {
+        self.0.follow(path)
+    }
 }
 
 impl<S: Store> Running<S> {
@@ -70,27 +81,36 @@ impl<S: Store> Running<S> {
                 "the interval must be at least {SHORTEST_INTERVAL:?}, not {interval:?}"
             )));
         }
+        let mut look = self.follow(path);
+        let work = move |is_stopping: bool| {
+            if !is_stopping && let Some(result) = look() {
+                report(result);
+            }
+        };
+        Background::start("ratecell-watch", interval, work).map(Watcher)
+    }
+
+    fn follow(
+        self: &Arc<Self>,
+        path: PathBuf,
+    ) -> impl FnMut() -> Option<Result<(), Error>> + Send + use<S> {
         let policy = Arc::clone(self);
         // From the policy and not the file, which may have changed since it was loaded.
         let mut handled = self.current().compiled.layout.source;
         let mut last_seen = handled;
-        let look = move |is_stopping| {
-            if is_stopping {
-                return;
-            }
+        move || {
             let text = read(&path);
             let seen = Some(match &text {
                 Ok(text) => fingerprint(text),
                 Err(error) => fingerprint(&error.to_string()),
             });
-            if seen == last_seen && seen != handled {
-                handled = seen;
-                let config = text.and_then(|text| PolicyConfig::from_toml(&text));
-                let result = config.and_then(|config| policy.reload(config));
-                report(result.map_err(|cause| cause.within(path.display())));
+            if std::mem::replace(&mut last_seen, seen) != seen || seen == handled {
+                return None;
             }
-            last_seen = seen;
-        };
-        Background::start("ratecell-watch", interval, look).map(Watcher)
+            handled = seen;
+            let config = text.and_then(|text| PolicyConfig::from_toml(&text));
+            let result = config.and_then(|config| policy.reload(config));
+            Some(result.map_err(|cause| cause.within(path.display())))
+        }
     }
 }
