@@ -7,6 +7,33 @@ True
 `import ratecell.limits` adds the storage `ratecell://` to the `limits` package.
 """
 
-from ._native import Decision, JointReceipt, Limiter, Limits, ManualClock, Receipt, __version__
+from . import asgi, wsgi
+from ._native import (
+    Decision,
+    JointReceipt,
+    Limiter,
+    Limits,
+    ManualClock,
+    Policy,
+    Receipt,
+    Verdict,
+    __version__,
+    verdict_of,
+)
+from ._watching import Watcher
 
-__all__ = ["Decision", "JointReceipt", "Limiter", "Limits", "ManualClock", "Receipt", "__version__"]
+__all__ = [
+    "Decision",
+    "JointReceipt",
+    "Limiter",
+    "Limits",
+    "ManualClock",
+    "Policy",
+    "Receipt",
+    "Verdict",
+    "Watcher",
+    "__version__",
+    "asgi",
+    "verdict_of",
+    "wsgi",
+]

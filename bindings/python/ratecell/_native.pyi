@@ -1,10 +1,13 @@
-from collections.abc import Callable, Iterable, Sequence
-from ipaddress import IPv4Address, IPv6Address
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, final
+from types import GenericAlias
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, final
 
-from typing_extensions import disjoint_base
+from typing_extensions import Self, disjoint_base
+
+from ._watching import Watcher
 
 __all__ = [
     "Decision",
@@ -12,10 +15,15 @@ __all__ = [
     "Limiter",
     "Limits",
     "ManualClock",
+    "Middleware",
+    "Passage",
     "Place",
+    "Policy",
     "Receipt",
     "Tally",
+    "Verdict",
     "__version__",
+    "verdict_of",
 ]
 __version__: str
 
@@ -24,6 +32,14 @@ _Key: TypeAlias = _Field | tuple[_Field, ...]
 # A list's items are keys too. They are `Any` so that a `list[str]` is accepted.
 _Keys: TypeAlias = _Key | list[Any]
 _Costs: TypeAlias = int | list[int] | tuple[int, ...]
+_Address: TypeAlias = str | IPv4Address | IPv6Address
+_Client: TypeAlias = _Field | IPv4Network | IPv6Network
+_FieldsName: TypeAlias = Literal[
+    "draft-10", "draft-06", "x-ratelimit", "x-ratelimit-seconds", "x-ratelimit-no-reset"
+]
+_App = TypeVar("_App")
+_Call = TypeVar("_Call")
+_Text = TypeVar("_Text", str, bytes)
 _Path: TypeAlias = str | PathLike[str]
 
 @final
@@ -181,3 +197,161 @@ class Tally:
     def add(self, key: _Key, amount: int, most: int) -> int | None: ...
     def forget(self, key: _Key) -> None: ...
     def clear(self) -> None: ...
+
+@final
+class Policy:
+    """Tiers, rules, lists and bans, as a policy file gives them."""
+
+    @staticmethod
+    def from_file(
+        path: _Path,
+        *,
+        state: _Path | None = None,
+        saved_in: _Path | None = None,
+        clock: ManualClock | None = None,
+    ) -> Policy: ...
+    @staticmethod
+    def from_toml(
+        text: str,
+        *,
+        state: _Path | None = None,
+        saved_in: _Path | None = None,
+        clock: ManualClock | None = None,
+    ) -> Policy: ...
+    def charge(
+        self,
+        client: _Client,
+        *,
+        tier: str | None = None,
+        method: str | None = None,
+        path: str | None = None,
+        cost: int | None = None,
+        address: _Address | None = None,
+        without_address: bool = False,
+        billing_day: int | None = None,
+    ) -> Verdict: ...
+    def peek(
+        self,
+        client: _Client,
+        *,
+        tier: str | None = None,
+        method: str | None = None,
+        path: str | None = None,
+        cost: int | None = None,
+        address: _Address | None = None,
+        billing_day: int | None = None,
+    ) -> Verdict: ...
+    def reset(self, client: _Client) -> None: ...
+    def ban(self, client: _Client, seconds: float) -> None: ...
+    def unban(self, client: _Client) -> None: ...
+    def carry_usage(self, client: _Client, old_tier: str, new_tier: str) -> None: ...
+    def clear(self, limit: str) -> None: ...
+    def reload(self, path: _Path | None = None) -> None: ...
+    def reload_toml(self, text: str) -> None: ...
+    def watch(
+        self,
+        path: _Path | None = None,
+        *,
+        interval: float = 1.0,
+        report: Callable[[Exception | None], object] | None = None,
+    ) -> Watcher: ...
+    def save(self) -> None: ...
+    def metrics(self) -> str: ...
+    @property
+    def warnings(self) -> list[str]: ...
+    @property
+    def memory_bytes(self) -> int: ...
+    @property
+    def path(self) -> Path | None: ...
+
+@final
+class Verdict:
+    """A policy's answer to one request. It is true if that may go ahead. Times are in seconds."""
+
+    def __bool__(self) -> bool: ...
+    @property
+    def allowed(self) -> bool: ...
+    @property
+    def outcome(
+        self,
+    ) -> Literal[
+        "allowed", "exempt", "limited", "banned", "blocked", "unavailable", "no-address"
+    ]: ...
+    @property
+    def status(self) -> int: ...
+    @property
+    def headers(self) -> dict[str, str]: ...
+    @property
+    def body(self) -> bytes: ...
+    @property
+    def retry_after(self) -> float | None: ...
+    @property
+    def delay(self) -> float: ...
+    @property
+    def tier(self) -> str: ...
+    @property
+    def rule(self) -> str | None: ...
+    @property
+    def decision(self) -> Decision | None: ...
+    @property
+    def limits(self) -> dict[str, Decision]: ...
+    @property
+    def shadow_denied(self) -> bool: ...
+    @property
+    def began_ban(self) -> bool: ...
+    def settle(self, cost: int) -> None: ...
+    def report(self, cost: int) -> None: ...
+    def refund(self) -> None: ...
+    def answered(self, status: int) -> None: ...
+    def renew(self) -> bool: ...
+    def close(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, _kind: object, _error: object, _traceback: object, /) -> None: ...
+
+def verdict_of(scope_or_environ: Mapping[str, Any], /) -> Verdict:
+    """The verdict on a request that has passed a middleware."""
+
+@disjoint_base
+class Middleware(Generic[_App, _Call]):
+    def __new__(
+        cls,
+        app: _App,
+        policy: Policy,
+        *,
+        trust_proxies: str | Iterable[_Address | IPv4Network | IPv6Network] | None = None,
+        proxy_header: str | None = None,
+        no_proxies: bool = False,
+        peer_address: Callable[[_Call], _Address | None] | None = None,
+        group_addresses: tuple[int, int] | None = None,
+        key_by_header: str | None = None,
+        key_by: Callable[[_Call], _Field | None] | None = None,
+        tier_by: Callable[[_Call], str | None] | None = None,
+        cost_by: Callable[[_Call], int | None] | None = None,
+        billing_day_by: Callable[[_Call], int | None] | None = None,
+        exempt_if: Callable[[_Call], bool] | None = None,
+        exempt_preflights: bool = False,
+        count_only: int | Iterable[int] | None = None,
+        refund_on: int | Iterable[int] | None = None,
+        max_hold: float | None = None,
+        max_held: int | None = None,
+        fields: _FieldsName | Iterable[_FieldsName] | None = None,
+    ) -> Self: ...
+    @classmethod
+    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
+    @property
+    def app(self) -> _App: ...
+    def _admit_asgi(
+        self, scope: _Call
+    ) -> Passage | tuple[int, list[tuple[bytes, bytes]], bytes]: ...
+    def _admit_wsgi(self, environ: _Call) -> Passage | tuple[int, list[tuple[str, str]], bytes]: ...
+
+@final
+class Passage:
+    @property
+    def delay(self) -> float: ...
+    def go_ahead(self) -> None: ...
+    def respond(
+        self, status: int, headers: Iterable[tuple[_Text, _Text]]
+    ) -> list[tuple[_Text, _Text]]: ...
+    def release(self, status: int | None = None) -> None: ...
+    def close(self) -> None: ...

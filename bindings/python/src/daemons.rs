@@ -8,11 +8,12 @@
 
 use std::{hint, mem, thread};
 
-use pyo3::ffi::{PyObject, PyObject_CallNoArgs};
+use pyo3::ffi::{PyObject, PyObject_CallObject};
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
-type Call = unsafe extern "C" fn(*mut PyObject) -> *mut PyObject;
-type CallThatUnwinds = unsafe extern "C-unwind" fn(*mut PyObject) -> *mut PyObject;
+type Call = unsafe extern "C" fn(*mut PyObject, *mut PyObject) -> *mut PyObject;
+type CallThatUnwinds = unsafe extern "C-unwind" fn(*mut PyObject, *mut PyObject) -> *mut PyObject;
 
 struct ParkOnUnwind;
 
@@ -24,15 +25,19 @@ impl Drop for ParkOnUnwind {
     }
 }
 
-/// Calls, without arguments, something that may let go of the GIL.
-pub(crate) fn call(callable: &Bound<'_, PyAny>) -> PyResult<()> {
+/// Calls something that may let go of the GIL.
+pub(crate) fn call<'py>(
+    callable: &Bound<'py, PyAny>,
+    arguments: &[&Bound<'py, PyAny>],
+) -> PyResult<Bound<'py, PyAny>> {
+    let arguments = PyTuple::new(callable.py(), arguments)?;
     // SAFETY: the two ABIs differ only in that the second may unwind.
-    let call = unsafe { mem::transmute::<Call, CallThatUnwinds>(PyObject_CallNoArgs) };
+    let call = unsafe { mem::transmute::<Call, CallThatUnwinds>(PyObject_CallObject) };
     // Hidden, or the optimizer would go by PyO3's declaration and remove the guard.
     let (call, guard) = (hint::black_box(call), ParkOnUnwind);
-    // SAFETY: `callable` is alive, and shows that this thread has the GIL.
-    let result = unsafe { call(callable.as_ptr()) };
+    // SAFETY: `callable` and the tuple are alive, and show that this thread has the GIL.
+    let result = unsafe { call(callable.as_ptr(), arguments.as_ptr()) };
     mem::forget(guard);
     // SAFETY: the call gives a new reference, or null with an exception set.
-    unsafe { Bound::from_owned_ptr_or_err(callable.py(), result) }.map(drop)
+    unsafe { Bound::from_owned_ptr_or_err(callable.py(), result) }
 }

@@ -5,9 +5,12 @@ mod arguments;
 mod clock;
 mod daemons;
 mod decision;
+mod forks;
 mod joint;
 mod limiter;
+mod middleware;
 mod place;
+mod policy;
 mod receipt;
 mod saving;
 mod spares;
@@ -22,7 +25,9 @@ mod _native {
         decision::Decision,
         joint::Limits,
         limiter::Limiter,
+        middleware::{Middleware, Passage, verdict_of},
         place::Place,
+        policy::{Policy, Verdict},
         receipt::{JointReceipt, Receipt},
         tally::Tally,
     };

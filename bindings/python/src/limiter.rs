@@ -10,9 +10,10 @@ use ratecell::{Control, Ledger, Waiter, WhenFull};
 use crate::arguments::{Key, exception, plain_text, whole_number};
 use crate::clock::{self, ManualClock};
 use crate::decision::Decision;
+use crate::forks;
 use crate::place::{Place, max_wait, python_method};
 use crate::receipt::Proof;
-use crate::saving::{self, SaveAtExit};
+use crate::saving::SaveAtExit;
 use crate::spares::Spares;
 
 /// A budget for each key, such as "100/min" or "10/s burst 50", in a table of fixed size.
@@ -170,7 +171,8 @@ impl Limiter {
             builder = builder.saved_in(file);
         }
         let inner = py.detach(|| builder.build()).map_err(exception)?;
-        let _save_at_exit = saved_in.map(|_| SaveAtExit::new(py, inner.clone())).transpose()?;
+        let saved = saved_in.map(|_| inner.clone());
+        let _save_at_exit = saved.map(|it| SaveAtExit::new(py, move || it.save())).transpose()?;
         Ok(Self { _save_at_exit, ..Self::around(py, inner, path)? })
     }
 
@@ -298,7 +300,7 @@ impl Limiter {
 
     /// Writes every debt to the file named by `saved_in`, while other threads go on checking.
     fn save(&self, py: Python<'_>) -> PyResult<()> {
-        saving::save(py, &self.inner)
+        forks::hold_off(py, || self.inner.save())?.map_err(exception)
     }
 
     /// The quota in force.

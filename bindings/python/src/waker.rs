@@ -48,9 +48,9 @@ impl Callback {
     fn run(&self, py: Python<'_>) {
         // A permit is also dropped while an exception unwinds the frame that held it.
         let unwinding = PyErr::take(py);
-        if let Err(error) = daemons::call(self.0.bind(py)) {
+        if let Err(error) = daemons::call(self.0.bind(py), &[]) {
             // A signal's handler raised inside the callback. Neither the wake-up nor a Ctrl-C may be lost.
-            let retried = daemons::call(self.0.bind(py));
+            let retried = daemons::call(self.0.bind(py), &[]);
             let passed_on = match error.is_instance_of::<PyKeyboardInterrupt>(py) {
                 true => py.import("_thread").and_then(|it| it.call_method0("interrupt_main")),
                 false => Err(error),

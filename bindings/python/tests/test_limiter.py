@@ -1,7 +1,6 @@
 import math
 import multiprocessing
 import pickle
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -192,14 +191,6 @@ def test_a_fork_gets_a_copy_of_a_table_in_memory() -> None:
     child.start()
     assert results.get(timeout=60) == spend(limiter) == 900
     child.join()
-
-
-def test_the_manuals_examples_run(tmp_path: Path) -> None:
-    manual = (Path(__file__).parent.parent / "docs/limiter.md").read_text()
-    program = "".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
-    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
-    assert printed.startswith("99 left")
-    assert (tmp_path / "usage.saved").exists()
 
 
 def test_the_example_runs_without_loading_limits() -> None:

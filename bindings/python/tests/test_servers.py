@@ -1,5 +1,6 @@
 """Real servers on loopback, with four workers each."""
 
+import json
 import os
 import signal
 import socket
@@ -7,20 +8,25 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPResponse, IncompleteRead
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
 from limits.strategies import STRATEGIES
 
-GUNICORN = "gunicorn with_flask:app --workers 4 --no-control-socket --bind 127.0.0.1:{}"
+from ratecell import Policy
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+GUNICORN = "gunicorn --workers 4 --no-control-socket --bind 127.0.0.1:{}"
+UVICORN = "uvicorn --workers 4 --log-level warning --host 127.0.0.1 --port {}"
 SERVERS = {
-    "gunicorn": GUNICORN,
-    "gunicorn-preloaded": GUNICORN + " --preload",
-    "uvicorn": "uvicorn with_slowapi:app --workers 4 --log-level warning --host 127.0.0.1 --port {}",
+    "gunicorn": GUNICORN + " with_flask:app",
+    "gunicorn-preloaded": GUNICORN + " with_flask:app --preload",
+    "uvicorn": UVICORN + " with_slowapi:app",
 }
 
 
@@ -38,7 +44,7 @@ def serving(command: str, directory: Path) -> Iterator[int]:
     server = subprocess.Popen(
         [sys.executable, "-m", *command.format(port).split()],
         cwd=Path(__file__).parent / "apps",
-        env={**os.environ, "STORAGE_URI": f"ratecell://{directory}"},
+        env={**os.environ, "STATE": str(directory)},
         start_new_session=True,
     )
     try:
@@ -91,3 +97,96 @@ def test_a_hundred_an_hour_admits_a_hundred(server: str, tmp_path: Path) -> None
     for strategy, counts in statuses.items():
         assert counts == {200: 100, 429: 60}, strategy
         assert len(admitters[strategy]) >= 3, strategy
+
+
+@contextmanager
+def opened(port: int, path: str, user: str = "") -> Iterator[HTTPResponse]:
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("POST", path, headers={"Authorization": f"Bearer demo-{user}"})
+        with connection.getresponse() as response:
+            yield response
+
+
+def eventually(holds: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_the_llm_api_settles_tokens_and_outlives_a_worker_killed_in_mid_stream(tmp_path: Path):
+    assert len((EXAMPLES / "llm_api.py").read_text().splitlines()) < 60
+    operator = Policy.from_file(EXAMPLES / "llm_api.toml", state=tmp_path)
+    endless = "/chat?prompt=" + "a+" * 3_900
+
+    def acme_has_used() -> int:
+        return 1_000_000 - operator.peek("acme", tier="company").decision.remaining
+
+    def chat(user: str) -> tuple[int, bytes, str]:
+        with opened(port, "/chat?prompt=one+two", user) as response:
+            return response.status, response.read(), response.headers["x-pid"]
+
+    with ThreadPoolExecutor(4) as pool, serving(UVICORN + " with_llm_api:app", tmp_path) as port:
+        workers = four_workers(port, pool)
+        assert {it[:2] for it in pool.map(chat, ["ann"] * 20)} == {(200, b"Echo: one two ")}
+        assert chat("eve")[0] == 401
+        eventually(lambda: acme_has_used() == 20 * 3)
+
+        with opened(port, endless, "ann") as left_early:
+            assert left_early.read(10) == b"Echo: a a "
+            assert '"company.tokens";r=995940' in left_early.headers.get_all("ratelimit")[0]
+        eventually(lambda: acme_has_used() < 4_000)
+        used = acme_has_used()
+        assert used >= 21 * 3
+
+        with opened(port, endless, "bob") as stream:
+            assert stream.read(6) == b"Echo: "
+            refusers = set()
+            while len(refusers) < 3:
+                for status, body, worker in pool.map(chat, ["bob"] * 8):
+                    assert (status, json.loads(body)["violated-policies"]) == (
+                        429,
+                        ["free.streams"],
+                    )
+                    refusers.add(worker)
+            os.kill(victim := int(stream.headers["x-pid"]), signal.SIGKILL)
+            with pytest.raises((IncompleteRead, ConnectionError)):
+                stream.read()
+
+        # Its permit lapses, and its estimate stands, since nobody knows what it had sent.
+        eventually(lambda: chat("bob")[0] == 200)
+        eventually(lambda: acme_has_used() == used + 4_000 + 3)
+        assert victim in workers - four_workers(port, pool)
+        operator.ban("ann", 600)
+        assert {status for status, _, _ in pool.map(chat, ["ann"] * 8)} == {429}
+
+
+@pytest.mark.parametrize("options", ["", " --preload --threads 2"])
+def test_wsgi_workers_share_budgets_permits_and_reloads(options: str, tmp_path: Path) -> None:
+    toml = """
+        capacity = 100
+        tiers.free.quota = '{}/month'
+        rules = [{{ path = '/pid', exempt = true }}, {{ path = '/stream', quota = '1 in flight' }}]
+    """
+    (file := tmp_path / "policy.toml").write_text(toml.format(110))
+    operator, client = Policy.from_file(file, state=tmp_path / "state"), ip_address("127.0.0.1")
+    command = GUNICORN + " with_wsgi:app" + options
+    with ThreadPoolExecutor(8) as pool, serving(command, tmp_path) as port:
+        four_workers(port, pool)
+        with opened(port, "/stream") as stream:
+            assert stream.read(1) == b"."
+            assert {reply[0] for reply in pool.map(get, [port] * 8, ["/stream"] * 8)} == {429}
+            (tmp_path / "finish").touch()
+            assert stream.read().endswith(b"done")
+        assert get(port, "/stream")[:2] == (200, ".done")
+
+        replies = list(pool.map(get, [port] * 150, ["/"] * 150))
+        assert Counter(status for status, _, _ in replies) == {200: 100, 429: 50}
+        assert len({body for status, body, _ in replies if status == 200}) >= 3
+        assert all(int(wait) > 0 for status, _, wait in replies if status == 429)
+
+        # No quota is shared here: each worker must find the new rule by itself.
+        file.write_text("deny = ['127.0.0.1']" + toml.format(110))
+        eventually(lambda: len(list(tmp_path.glob("reloaded-*"))) >= 4 + bool(options))
+        assert {reply[0] for reply in pool.map(get, [port] * 16, ["/pid"] * 16)} == {403}
+    assert operator.peek(client).outcome == "limited"

@@ -23,7 +23,7 @@ for strategy in STRATEGIES:
     limiter = Limiter(
         get_remote_address,
         app=app,
-        storage_uri=os.environ["STORAGE_URI"],
+        storage_uri=f"ratecell://{os.environ['STATE']}",
         strategy=strategy,
         key_prefix=strategy,
         headers_enabled=True,

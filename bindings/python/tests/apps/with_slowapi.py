@@ -20,7 +20,7 @@ async def pid(request: Request) -> PlainTextResponse:
 
 
 def limited_by(strategy: str) -> Starlette:
-    uri = os.environ["STORAGE_URI"]
+    uri = f"ratecell://{os.environ['STATE']}"
     limiter = Limiter(get_remote_address, storage_uri=uri, strategy=strategy, headers_enabled=True)
 
     @limiter.limit("100/hour")
