@@ -5,53 +5,67 @@ Importing this module registers it, and `async+ratecell://` too.
 
 from __future__ import annotations
 
-import math
+import logging
+import re
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl, unquote
 
 import limits.aio.storage as aio
-from limits.limits import GRANULARITIES
+from limits.errors import ConfigurationError
 from limits.storage import MovingWindowSupport, SlidingWindowCounterSupport, Storage
 
-from ._overflow import REFUSED, Overflow
-from ._tables import MOST, Tables
+from ._native import Counts
 
 __all__ = ["AsyncRatecellStorage", "RatecellStorage"]
 
 if not hasattr(SlidingWindowCounterSupport, "clear_sliding_window"):
     raise ImportError("ratecell's storage needs limits 5.4 or later; run `pip install -U limits`")
 
+_warn = logging.getLogger("ratecell").warning
 
-def _terms_in(key: str) -> tuple[int, int] | None:
-    """The limit and the expiry, which `RateLimitItem.key_for` puts at the end of a key."""
-    try:
-        _, limit, multiples, unit = key.rsplit("/", 3)
-        return int(limit), int(multiples) * GRANULARITIES[unit].GRANULARITY.seconds
-    except (KeyError, ValueError):
-        return None
+_SIZES = "capacity", "log_bytes"
+_MOST_CAPACITY = 200_000_000
 
 
-def _require_countable(limit: int, amount: int) -> None:
-    if limit >= MOST:
-        raise ValueError(f"the limit is {limit:,}; this storage needs it below {MOST:,}")
-    if amount < 0:
-        raise ValueError(f"the cost is {amount}; it must not be negative")
+def _directory_and_capacity(uri: str, options: dict[str, Any]) -> tuple[Path, int]:
+    path, _, query = uri.partition("://")[2].partition("?")
+    if not path:
+        raise ConfigurationError(f"{uri} names no directory; try ratecell:///dev/shm/myapp")
+    in_uri = dict(parse_qsl(query, keep_blank_values=True))
+    if unknown := in_uri.keys() - _SIZES:
+        raise ConfigurationError(f"{uri}: {min(unknown)} is neither capacity nor log_bytes")
+    # Other keywords are ignored, as by the other storages: they may be left over from Redis.
+    sizes = {name: size for name, size in {**in_uri, **options}.items() if name in _SIZES}
+    for name, size in sizes.items():
+        if not re.fullmatch("[1-9][0-9]{0,17}", str(size)):
+            raise ConfigurationError(f"{name} is {size!r}; it must be a whole number from 1")
+    if "log_bytes" in sizes:
+        _warn("log_bytes has no effect, since capacity sizes the moving window too; remove it")
+    if (capacity := int(sizes.get("capacity", 100_000))) > _MOST_CAPACITY:
+        raise ConfigurationError(f"capacity is {capacity:,}; the most is {_MOST_CAPACITY:,}")
+    return Path(unquote(path)).absolute(), capacity
 
 
 class RatecellStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport):
     """Counts in files that all processes of one machine share, without locks.
 
-    The options `capacity`, `log_bytes` and `clock` are keywords, or the first two part of the URI.
+    The option `capacity` is a keyword or part of the URI, and `clock` is a keyword for tests.
     """
 
     STORAGE_SCHEME = ["ratecell"]  # noqa: RUF012
 
     def __init__(self, uri: str, wrap_exceptions: bool = False, **options: Any) -> None:
         self._again = partial(type(self), uri, wrap_exceptions, **options)
-        self._tables = Tables.at(uri, options)
+        directory, capacity = _directory_and_capacity(uri, options)
+        try:
+            self._counts = Counts(directory, capacity, options.get("clock"), _warn)
+        except OSError as error:
+            raise ConfigurationError(f"cannot keep tables in {directory}: {error}") from None
         # Flask-Limiter's `flask limiter config` prints this.
-        self.storage = self._tables.directory
+        self.storage = directory
         super().__init__(uri, wrap_exceptions=wrap_exceptions)
 
     def __reduce__(self) -> tuple[Callable[[], RatecellStorage], tuple[()]]:
@@ -59,145 +73,42 @@ class RatecellStorage(Storage, MovingWindowSupport, SlidingWindowCounterSupport)
 
     @property
     def base_exceptions(self) -> tuple[type[Exception], ...]:
-        return OSError, ValueError
+        return (ValueError,)
 
     def check(self) -> bool:
-        return self._tables.directory.is_dir()
+        return self._counts.check()
 
-    def reset(self) -> None:
-        self._tables.clear()
+    def reset(self) -> int:
+        return self._counts.reset()
 
     def clear(self, key: str) -> None:
-        for log in self._tables.existing_logs():
-            log.reset(key)
-        if window := self._open_window(key):
-            expiry, mark, _ = window
-            self._tables.marks[expiry].forget(key)
-            self._tables.counts[expiry].forget((key, mark))
-        if overflow := self._overflow_of(key, fades=False):
-            overflow.forget(key)
-
-    def _overflow_of(self, key: str, fades: bool) -> Overflow | None:
-        terms = _terms_in(key)
-        return terms and self._tables.overflows[terms[0], terms[1], fades]
-
-    def _overflowed(self, key: str, fades: bool) -> tuple[int, float]:
-        overflow = self._overflow_of(key, fades)
-        return overflow.get(key) if overflow else (0, 0.0)
-
-    # A fixed window starts at its first hit, which leaves a mark that lasts as long as the window.
-    # Hits are counted under the key and that mark, so nobody has to set a count back to zero.
+        self._counts.clear(key)
 
     def incr(self, key: str, expiry: int, amount: int = 1) -> int:
-        terms = _terms_in(key)
-        limit = terms[0] if terms else MOST - 1
-        _require_countable(limit, amount)
-        tables = self._tables
-        # A denied hit counts too, but one past the limit is as good as any more.
-        amount = amount if amount <= limit else limit + 1
-        counts, marks = tables.counts[expiry], tables.marks[expiry]
-        overflow = tables.overflows[limit, expiry, False]
-        # Nearly every hit ends here.
-        count = None if overflow.table else counts.add_under(marks, key, amount, 2 * MOST)
-        if count is not None and count != amount:
-            return count
-
-        def add(amount: int, _must_keep: bool) -> int | None:
-            return counts.add_under(marks, key, amount, 2 * MOST)
-
-        if count is not None:
-            return overflow.catch_up(key, count, add)
-        if terms and terms[1] == expiry:
-            return overflow.count(key, amount, limit, add, lambda: self._tallied(key)[0] > 0)
-        # Without its terms in the key, `get` could not find a count in the overflow.
-        if (count := add(amount, False)) is None:
-            tables.warn_full("fixed windows", "capacity")
-        return REFUSED if count is None else count
+        return self._counts.incr(key, expiry, amount)
 
     def get(self, key: str) -> int:
-        return self._tallied(key)[0] or self._overflowed(key, fades=False)[0]
+        return self._counts.get_fixed_window(key)[0]
 
     def get_expiry(self, key: str) -> float:
-        count, left = self._tallied(key)
-        return self._tables.time() + (left if count else self._overflowed(key, False)[1] or left)
-
-    def _tallied(self, key: str) -> tuple[int, float]:
-        """The count and the seconds left."""
-        if window := self._open_window(key):
-            expiry, mark, left = window
-            return self._tables.counts[expiry].get((key, mark))[0], left
-        return 0, 0.0
-
-    def _open_window(self, key: str) -> tuple[int, int, float] | None:
-        """The expiry, the mark and the seconds left."""
-        marks = self._tables.marks
-        if not (marks or self._tables.has_marks()):
-            return None
-        terms = _terms_in(key)
-        for expiry in [terms[1]] if terms else list(marks):
-            mark, left = marks[expiry].get(key)
-            if mark:
-                return expiry, mark, left
-        return None
-
-    # A moving window is the engine's sliding window log.
+        return self._counts.get_fixed_window(key)[1]
 
     def acquire_entry(self, key: str, limit: int, expiry: int, amount: int = 1) -> bool:
-        if amount > limit or limit == 0:
-            return amount == 0
-        decision = self._tables.logs[limit, expiry].check(key, amount)
-        if decision.began_in_debt or (not decision and decision.outcome == "table-full"):
-            self._tables.warn_full(
-                f"moving windows of {limit} in {expiry} s", "capacity and log_bytes"
-            )
-        return decision.allowed
+        return self._counts.acquire_entry(key, limit, expiry, amount)
 
     def get_moving_window(self, key: str, limit: int, expiry: int) -> tuple[float, int]:
-        now = self._tables.time()
-        if limit > 0:
-            budget = self._tables.logs[limit, expiry].peek(key, 0)
-            if used := limit - budget.remaining:
-                return now + budget.next_unit_after - expiry, used
-        return now, 0
-
-    # The engine's sliding window counter rounds the faded count up, and `limits` rounds it down.
-    # So this keeps a count for each window, and weighs the two as `limits` does.
+        return self._counts.get_moving_window(key, limit, expiry)
 
     def acquire_sliding_window_entry(
         self, key: str, limit: int, expiry: int, amount: int = 1
     ) -> bool:
-        _require_countable(limit, amount)
-        number, passed = divmod(self._tables.time(), expiry)
-        counts = self._tables.counts[2 * expiry]
-        previous, _ = counts.get((key, int(number) - 1))
-        room = limit - math.floor(previous * (expiry - passed) / expiry)
-        if amount > room:
-            return False
-        tally, overflow = (key, int(number)), self._tables.overflows[limit, expiry, True]
-        count = None if overflow.table else counts.add(tally, amount, room)
-        if count is not None and count != amount:
-            return count <= room
-
-        def add(amount: int, must_keep: bool) -> int | None:
-            return counts.add(tally, amount, 2 * MOST if must_keep else room)
-
-        if count is not None:
-            return overflow.catch_up(key, count, add) <= room
-        return overflow.count(key, amount, room, add, lambda: counts.get(tally)[0] > 0) <= room
+        return self._counts.acquire_sliding_window_entry(key, limit, expiry, amount)
 
     def get_sliding_window(self, key: str, expiry: int) -> tuple[int, float, int, float]:
-        number, passed = divmod(self._tables.time(), expiry)
-        counts = self._tables.counts[2 * expiry]
-        previous, current = (counts.get((key, int(number) - age))[0] for age in (1, 0))
-        current = current or self._overflowed(key, fades=True)[0]
-        return previous, expiry - passed if previous else 0.0, current, 2 * expiry - passed
+        return self._counts.get_sliding_window(key, expiry)
 
     def clear_sliding_window(self, key: str, expiry: int) -> None:
-        number = int(self._tables.time() // expiry)
-        for age in (1, 0):
-            self._tables.counts[2 * expiry].forget((key, number - age))
-        if overflow := self._overflow_of(key, fades=True):
-            overflow.forget(key)
+        self._counts.clear_sliding_window(key, expiry)
 
 
 class AsyncRatecellStorage(aio.Storage, aio.MovingWindowSupport, aio.SlidingWindowCounterSupport):
@@ -216,8 +127,8 @@ class AsyncRatecellStorage(aio.Storage, aio.MovingWindowSupport, aio.SlidingWind
     async def check(self) -> bool:
         return self._inner.check()
 
-    async def reset(self) -> None:
-        self._inner.reset()
+    async def reset(self) -> int:
+        return self._inner.reset()
 
     async def clear(self, key: str) -> None:
         self._inner.clear(key)

@@ -14,7 +14,7 @@ mod policy;
 mod receipt;
 mod saving;
 mod spares;
-mod tally;
+mod storage;
 mod waker;
 
 #[pyo3::pymodule]
@@ -29,7 +29,7 @@ mod _native {
         place::Place,
         policy::{Policy, Verdict},
         receipt::{JointReceipt, Receipt},
-        tally::Tally,
+        storage::Counts,
     };
 
     #[pymodule_export]

@@ -77,7 +77,8 @@ def test_a_hundred_an_hour_admits_a_hundred(server: str, tmp_path: Path) -> None
                 if status == 200:
                     admitters[strategy].add(body)
                 else:
-                    assert 0 <= int(wait) <= 3601
+                    # A moving window of 100 holds a hit for up to a fifteenth of its period more.
+                    assert 0 <= int(wait) <= (3841 if strategy == "moving-window" else 3601)
 
     with ThreadPoolExecutor(8) as pool:
         with serving(SERVERS[server], tmp_path) as port:

@@ -1,9 +1,10 @@
 import asyncio
 import multiprocessing
-import os
 import pickle
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,22 @@ from limits import parse
 from limits.errors import ConfigurationError, StorageError
 from limits.storage import memory, storage_from_string
 from limits.strategies import STRATEGIES
+from storage_support import each_strategy, limiter_in
 
 import ratecell.limits
 from ratecell import ManualClock
 
-each_strategy = pytest.mark.parametrize("strategy", sorted(STRATEGIES))
 
-
-def limiter_in(directory: Path, strategy: str, **options: Any) -> Any:
-    options = {"capacity": 100, "clock": ManualClock(), **options}
-    return STRATEGIES[strategy](storage_from_string(f"ratecell://{directory}", **options))
-
-
-@each_strategy
-@pytest.mark.parametrize("limit", ["1/second", "7/minute", "20 per 3 seconds", "50/year", "0/day"])
+@pytest.mark.parametrize(
+    ("strategy", "limit"),
+    [
+        (strategy, limit)
+        for strategy in sorted(STRATEGIES)
+        for limit in ["1/second", "7/minute", "20 per 3 seconds", "20/year", "50/year", "0/day"]
+        # Above 20, a moving window has the bounds that test_storage_moving_window.py tests.
+        if strategy != "moving-window" or parse(limit).amount <= 20
+    ],
+)
 def test_it_decides_as_the_memory_storage_does(
     strategy: str, limit: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
@@ -82,7 +85,40 @@ def test_counters_with_any_key(tmp_path: Path) -> None:
     assert storage.check()
 
 
-@pytest.mark.parametrize("strategy", ["fixed-window", "sliding-window-counter"])
+def test_incr_gives_the_count_also_past_the_limit(tmp_path: Path) -> None:
+    storage, key = limiter_in(tmp_path, "fixed-window").storage, parse("1/hour").key_for("ann")
+    assert [storage.incr(key, 3600), storage.incr(key, 3600, 10), storage.get(key)] == [1, 11, 11]
+
+
+@each_strategy
+@pytest.mark.parametrize("limit", ["10/hour", "100/hour"])
+def test_reset_gives_the_number_of_keys_cleared(strategy: str, limit: str, tmp_path: Path) -> None:
+    clock, item = ManualClock(), parse(limit)
+    limiter = limiter_in(tmp_path, strategy, clock=clock)
+    assert limiter.hit(parse("1/second"), "gone by then")
+    for _ in range(4):
+        clock.advance(600)
+        assert all(limiter.hit(item, str(client)) for client in range(7))
+    assert [limiter.storage.reset(), limiter.storage.reset()] == [7, 0]
+
+
+def test_windows_with_any_key(tmp_path: Path) -> None:
+    storage, key = limiter_in(tmp_path, "moving-window").storage, "half a pair: \ud800"
+    assert [storage.acquire_entry(key, 2, 60) for _ in range(3)] == [True, True, False]
+    assert [storage.acquire_sliding_window_entry(key, 1, 60) for _ in range(2)] == [True, False]
+    assert [storage.get_moving_window(key, 2, 60)[1], storage.get_sliding_window(key, 60)[2]] == [
+        2,
+        1,
+    ]
+    storage.clear(key)
+    storage.clear_sliding_window(key, 60)
+    assert [storage.get_moving_window(key, 2, 60)[1], storage.get_sliding_window(key, 60)[2]] == [
+        0,
+        0,
+    ]
+
+
+@each_strategy
 def test_large_numbers_are_exact_and_never_wrap(strategy: str, tmp_path: Path) -> None:
     clock, item = ManualClock(), parse("999999999/day")
     limiter = limiter_in(tmp_path, strategy, clock=clock)
@@ -158,7 +194,7 @@ def test_a_client_that_came_in_a_flood_keeps_its_count_when_there_is_room_again(
 ) -> None:
     clock, item, short = ManualClock(), parse("10/hour"), parse("10/second")
     limiter = limiter_in(tmp_path, strategy, clock=clock)
-    for client in range(3000):
+    for client in range(6000):
         limiter.hit(short, str(client))
     assert sum(limiter.hit(item, "ann") for _ in range(6)) == 6
     clock.advance(60)
@@ -167,9 +203,55 @@ def test_a_client_that_came_in_a_flood_keeps_its_count_when_there_is_room_again(
     assert sum(limiter.hit(item, "ann") for _ in range(20)) == 10
 
 
-def test_a_moving_window_too_large_for_its_file_is_an_error(tmp_path: Path) -> None:
-    with pytest.raises(ValueError, match="log_bytes"):
-        limiter_in(tmp_path, "moving-window").hit(parse("100000/day"))
+@each_strategy
+@pytest.mark.parametrize("flood", [0, 150, 1000])
+def test_testing_first_and_hitting_afterwards_holds_the_limit_at_a_full_table(
+    strategy: str, flood: int, tmp_path: Path
+) -> None:
+    """Flask-Limiter's `deduct_when` tests before a request, and hits after a failed login."""
+    limiter, item = limiter_in(tmp_path, strategy, capacity=1), parse("5/hour")
+    for client in range(flood):
+        limiter.hit(item, str(client))
+    for client in map("guesser {}".format, range(10)):
+        passed = 0
+        for _ in range(200):
+            if limiter.test(item, client):
+                assert limiter.hit(item, client)
+                passed += 1
+        assert passed <= 5 if flood else passed == 5
+        assert not limiter.hit(item, client)
+
+
+@pytest.mark.parametrize(
+    "period",
+    ["second", "10 seconds", "minute", "5 minutes", "hour", "2 hours", "day", "7 days", "month"],
+)
+def test_the_overflow_of_every_period_bends_to_half_of_each_limit(
+    period: str, tmp_path: Path
+) -> None:
+    limiter = limiter_in(tmp_path, "sliding-window-counter", capacity=1)
+    flood = (limiter.hit(parse(f"20 per {period}"), str(n), cost=10) for n in range(2000))
+    # The pool and the overflow have 228 slots, so some of these displace others.
+    assert len(list(islice(filter(None, flood), 240))) == 240
+    for count in 7, 1000, 150_000, 5_000_000, 999_999_998:
+        item = parse(f"{count} per {period}")
+        lefts = {limiter.get_window_stats(item, str(n)).remaining for n in range(100)} - {0}
+        assert 0.5 * count <= min(lefts) <= 0.6 * count
+
+
+@each_strategy
+@pytest.mark.parametrize("limit", [10, 100])
+def test_a_flood_does_not_touch_a_client_that_has_its_count(
+    strategy: str, limit: int, tmp_path: Path
+) -> None:
+    clock, item = ManualClock(), parse(f"{limit}/hour")
+    limiter = limiter_in(tmp_path, strategy, capacity=1, clock=clock)
+    assert limiter.hit(item, "regular", cost=3)
+    assert sum(limiter.hit(item, str(client), cost=limit // 2) for client in range(600)) < 400
+    clock.advance(1800)
+    assert sum(limiter.hit(item, "regular") for _ in range(2 * limit)) == limit - 3
+    clock.advance(1799)
+    assert not limiter.hit(item, "regular")
 
 
 def race(directory: Path, strategy: str, start: Any, results: Any) -> None:
@@ -192,6 +274,13 @@ def test_processes_that_race_to_open_windows_admit_exactly(strategy: str, tmp_pa
 
 
 @each_strategy
+def test_threads_admit_exactly(strategy: str, tmp_path: Path) -> None:
+    limiter, item = limiter_in(tmp_path, strategy), parse("500/day")
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(lambda _: limiter.hit(item), range(1000))) == 500
+
+
+@each_strategy
 def test_asyncio_shares_the_counts(strategy: str, tmp_path: Path) -> None:
     item = parse("2/hour")
     storage = storage_from_string(f"async+ratecell://{tmp_path}?capacity=100", clock=ManualClock())
@@ -203,7 +292,7 @@ def test_asyncio_shares_the_counts(strategy: str, tmp_path: Path) -> None:
         assert [await limiter.hit(item), await limiter.test(item)] == [True, False]
         await limiter.clear(item)
         assert await limiter.hit(item, cost=2)
-        await storage.reset()
+        assert await storage.reset() == 1
         assert [await limiter.hit(item), await storage.check()] == [True, True]
 
     asyncio.run(use())
@@ -221,6 +310,7 @@ def test_a_pickled_storage_shares_the_counts(tmp_path: Path) -> None:
         ("", "names no directory"),
         ("{}?size=1", "neither"),
         ("{}?capacity=0", "whole number"),
+        ("{}?capacity=1000000000000", "the most is"),
         ("{}?log_bytes=1MB", "whole number"),
         (__file__, "cannot keep tables"),
     ],
@@ -230,14 +320,22 @@ def test_a_bad_uri_is_refused_at_set_up(rest: str, words: str, tmp_path: Path) -
         storage_from_string("ratecell://" + rest.format(tmp_path))
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a directory away")
-def test_another_users_directory_is_refused(tmp_path: Path) -> None:
-    os.chown(tmp_path, 4711, 4711)
-    with pytest.raises(ConfigurationError, match="user 4711"):
-        storage_from_string(f"ratecell://{tmp_path}")
+def test_log_bytes_is_accepted_and_said_to_have_no_effect(
+    tmp_path: Path, caplog: pytest.LogCaptureFixture
+) -> None:
+    storage = storage_from_string(f"ratecell://{tmp_path}?capacity=100&log_bytes=1000")
+    assert storage.acquire_entry("ann", 100_000, 60)
+    assert ["log_bytes has no effect" in message for message in caplog.messages] == [True]
 
 
-def test_a_damaged_file_is_a_storage_error(tmp_path: Path) -> None:
-    (tmp_path / "marks").write_text("not a table")
-    with pytest.raises(StorageError):
-        limiter_in(tmp_path, "fixed-window", wrap_exceptions=True).hit(parse("1/hour"))
+@pytest.mark.parametrize("expiry", [0, -1, float("nan"), 8 * 365 * 86_400, 10**19, 10**30])
+def test_a_period_that_cannot_be_kept_is_a_storage_error(expiry: int, tmp_path: Path) -> None:
+    storage = limiter_in(tmp_path, "fixed-window", wrap_exceptions=True).storage
+    for call in (
+        lambda: storage.incr("ann", expiry),
+        lambda: storage.acquire_entry("ann", 5, expiry),
+        lambda: storage.get_moving_window("ann", 500, expiry),
+        lambda: storage.acquire_sliding_window_entry("ann", 5, expiry),
+    ):
+        with pytest.raises(StorageError, match="7 years"):
+            call()
