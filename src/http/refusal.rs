@@ -76,11 +76,11 @@ impl Cause {
             Self::Blocked => "This request is not accepted from this client.",
             Self::ConflictingKeys => "The header that identifies the client has several values.",
             Self::NoPeerAddress => {
-                "The rate limiter got no peer address. With axum, enable ratecell's feature axum \
+                "The rate limiter got no peer address. On a Unix socket, or in Python, set the \
+                 middleware's peer_address. With axum, enable ratecell's feature axum \
                  and serve app.into_make_service_with_connect_info::<SocketAddr>(). With tonic, \
                  enable the feature tonic. Otherwise insert the peer's SocketAddr into the \
-                 request's extensions. On a Unix socket or in Python, set the middleware's \
-                 peer_address. Without middleware, give the policy the request's address."
+                 request's extensions. Without middleware, give the policy the request's address."
             }
             Self::UnnamedProxy => {
                 "The request came through a proxy that the rate limiter does not know, so it cannot \

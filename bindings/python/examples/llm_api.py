@@ -17,9 +17,11 @@ ACCOUNTS = {
     "Bearer demo-ann": {"user": "ann", "company": "acme", "plan": "pro"},
     "Bearer demo-bob": {"user": "bob", "company": "acme", "plan": "free"},
 }
-state = os.environ.get("LLM_API_STATE", "/dev/shm/llm-api")  # which all workers share
-policy = ratecell.Policy.from_file(Path(__file__).with_suffix(".toml"), state=state)
-policy.watch()
+HERE, STATE = Path(__file__).parent, os.environ.get("LLM_API_STATE", "/dev/shm/llm-api")
+users = ratecell.Policy.from_file(HERE / "llm_users.toml", state=f"{STATE}/users")
+companies = ratecell.Policy.from_file(HERE / "llm_companies.toml", state=f"{STATE}/companies")
+users.watch()
+companies.watch()
 api = FastAPI()
 
 
@@ -31,11 +33,10 @@ def account(scope: Scope) -> dict[str, str]:
 async def chat(request: Request, prompt: str) -> StreamingResponse:
     if not account(request.scope):
         raise HTTPException(401)
-    verdict = ratecell.verdict_of(request.scope)
 
     async def tokens() -> AsyncIterator[str]:
         for used, word in enumerate(["Echo:", *prompt.split()][:MOST_TOKENS], start=1):
-            verdict.report(used)  # in place of the estimate, even if the client leaves
+            ratecell.verdict_of(request.scope).report(used)  # paid even if the client leaves
             await asyncio.sleep(0.02)  # the model at work
             yield f"{word} "
 
@@ -44,15 +45,14 @@ async def chat(request: Request, prompt: str) -> StreamingResponse:
 
 by_company = RateLimitMiddleware(
     api,
-    policy=policy,
+    policy=companies,
     exempt_if=lambda scope: not account(scope),
     key_by=lambda scope: account(scope)["company"],
-    tier_by=lambda _: "company",
     cost_by=lambda _: MOST_TOKENS,
 )
 app = RateLimitMiddleware(
     by_company,
-    policy=policy,
+    policy=users,
     key_by=lambda scope: account(scope).get("user"),  # a stranger is known by address
     tier_by=lambda scope: account(scope).get("plan"),
     cost_by=lambda scope: MOST_TOKENS if account(scope) else 1,

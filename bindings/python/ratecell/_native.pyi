@@ -33,7 +33,6 @@ _Key: TypeAlias = _Field | tuple[_Field, ...]
 _Keys: TypeAlias = _Key | list[Any]
 _Costs: TypeAlias = int | list[int] | tuple[int, ...]
 _Address: TypeAlias = str | IPv4Address | IPv6Address
-_Client: TypeAlias = _Field | IPv4Network | IPv6Network
 _FieldsName: TypeAlias = Literal[
     "draft-10", "draft-06", "x-ratelimit", "x-ratelimit-seconds", "x-ratelimit-no-reset"
 ]
@@ -214,6 +213,7 @@ class Policy:
         *,
         state: _Path | None = None,
         saved_in: _Path | None = None,
+        group_addresses: tuple[int, int] = ...,
         clock: ManualClock | None = None,
     ) -> Policy: ...
     @staticmethod
@@ -222,11 +222,12 @@ class Policy:
         *,
         state: _Path | None = None,
         saved_in: _Path | None = None,
+        group_addresses: tuple[int, int] = ...,
         clock: ManualClock | None = None,
     ) -> Policy: ...
     def charge(
         self,
-        client: _Client,
+        client: _Field,
         *,
         tier: str | None = None,
         method: str | None = None,
@@ -238,7 +239,7 @@ class Policy:
     ) -> Verdict: ...
     def peek(
         self,
-        client: _Client,
+        client: _Field,
         *,
         tier: str | None = None,
         method: str | None = None,
@@ -247,10 +248,10 @@ class Policy:
         address: _Address | None = None,
         billing_day: int | None = None,
     ) -> Verdict: ...
-    def reset(self, client: _Client) -> None: ...
-    def ban(self, client: _Client, seconds: float) -> None: ...
-    def unban(self, client: _Client) -> None: ...
-    def carry_usage(self, client: _Client, old_tier: str, new_tier: str) -> None: ...
+    def reset(self, client: _Field) -> None: ...
+    def ban(self, client: _Field, seconds: float) -> None: ...
+    def unban(self, client: _Field) -> None: ...
+    def carry_usage(self, client: _Field, old_tier: str, new_tier: str) -> None: ...
     def clear(self, limit: str) -> None: ...
     def reload(self, path: _Path | None = None) -> None: ...
     def reload_toml(self, text: str) -> None: ...
@@ -328,7 +329,6 @@ class Middleware(Generic[_App, _Call]):
         proxy_header: str | None = None,
         no_proxies: bool = False,
         peer_address: Callable[[_Call], _Address | None] | None = None,
-        group_addresses: tuple[int, int] | None = None,
         key_by_header: str | None = None,
         key_by: Callable[[_Call], _Field | None] | None = None,
         tier_by: Callable[[_Call], str | None] | None = None,
@@ -346,6 +346,7 @@ class Middleware(Generic[_App, _Call]):
     def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     @property
     def app(self) -> _App: ...
+    def _save(self) -> None: ...
     def _admit_asgi(
         self, scope: _Call
     ) -> Passage | tuple[int, list[tuple[bytes, bytes]], bytes]: ...

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 from ._native import Middleware, Passage
@@ -19,6 +21,8 @@ App = Callable[[Scope, Receive, Send], Awaitable[None]]
 #: How much of a held request is read while watching for its client to leave: as much as uvicorn
 #: buffers by itself.
 _READ_AHEAD_BYTES = 64 * 1024
+#: How deep to look for an application inside other middleware.
+_MOST_WRAPPERS = 100
 _STARTS = frozenset({"http.response.start", "websocket.http.response.start", "websocket.accept"})
 _BODIES = frozenset({"http.response.body", "websocket.http.response.body"})
 
@@ -28,7 +32,9 @@ class RateLimitMiddleware(Middleware[App, Scope]):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
-            return await self.app(scope, receive, send)
+            return await self._live(scope, receive, send)
+        if self._root_path:
+            scope["root_path"] = self._root_path
         passage = self._admit_asgi(scope)
         if isinstance(passage, tuple):
             return await _refuse(scope, receive, send, *passage)
@@ -50,7 +56,8 @@ class RateLimitMiddleware(Middleware[App, Scope]):
         try:
             if passage.delay:
                 if (replay := await _hold(passage, receive)) is None:
-                    return None
+                    passage.release()
+                    return await _answer_nobody(scope, send)
                 receive = replay
             await self.app(scope, receive, send_on)
         except Exception:
@@ -58,6 +65,37 @@ class RateLimitMiddleware(Middleware[App, Scope]):
             raise
         finally:
             passage.close()
+
+    async def _live(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Saves at the end of a lifespan, since uvicorn then dies of its signal and skips `atexit`."""
+
+        async def send_on(message: Message) -> None:
+            try:
+                if message["type"].startswith("lifespan.shutdown."):
+                    self._save()
+            finally:
+                await send(message)
+
+        await self.app(scope, receive, send_on)
+
+    @cached_property
+    def _root_path(self) -> str:
+        """That of a `FastAPI(root_path=...)` inside, which puts it in the scope too late for rules."""
+        app = self.app
+        for _ in range(_MOST_WRAPPERS):
+            # By the class, since Quart has a directory under this name.
+            if any(kind.__name__ == "FastAPI" for kind in type(app).__mro__):
+                return getattr(app, "root_path", "")
+            app = getattr(app, "app", app)
+        return ""
+
+
+async def _answer_nobody(scope: Scope, send: Send) -> None:
+    """For a client that has left. Middleware further out may take no response at all for an error."""
+    if scope["type"] == "http":
+        with suppress(OSError):
+            await send({"type": "http.response.start", "status": 499, "headers": []})
+            await send({"type": "http.response.body"})
 
 
 async def _refuse(

@@ -71,7 +71,7 @@ class _Response:
         except Exception:
             self._passage.release(500)
             raise
-        self._passage.close()
+        self._passage.release()
 
     def close(self) -> None:
         try:

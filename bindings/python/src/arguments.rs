@@ -7,10 +7,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyInt, PyList, PyString, PyTuple};
 use ratecell::ErrorKind;
 use ratecell::key::KeyWriter;
+
+use crate::daemons;
 
 /// Writes what the equal Rust value does, so that both name one budget.
 pub(crate) enum Key<'a> {
@@ -68,8 +71,8 @@ impl<'a> Key<'a> {
             }
         } else if let Ok(bytes) = key.cast::<PyBytes>() {
             Ok(Self::Bytes(bytes.as_bytes().into()))
-        } else if key.hasattr("packed")? {
-            key.extract().map(Self::Address)
+        } else if let Some(address) = packed_address(key)? {
+            Ok(Self::Address(address))
         } else {
             Err(PyTypeError::new_err(format!(
                 "a key is a str, bytes, an int, an IP address or a flat tuple of those, not {}",
@@ -86,6 +89,16 @@ impl<'a> Key<'a> {
             Self::Tuple(fields) => Key::Tuple(fields),
         }
     }
+}
+
+/// `None` unless it is an address from `ipaddress`.
+pub(crate) fn packed_address(value: &Bound<'_, PyAny>) -> PyResult<Option<IpAddr>> {
+    let packed = daemons::attribute(value, intern!(value.py(), "packed"))?;
+    let bytes = packed.as_ref().and_then(|it| Some(it.cast::<PyBytes>().ok()?.as_bytes()));
+    Ok(bytes.and_then(|bytes| {
+        let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+        v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    }))
 }
 
 /// A cost or a capacity. One past 64 bits is merely too large, like any other above the limit.

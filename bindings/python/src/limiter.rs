@@ -10,11 +10,11 @@ use ratecell::{Control, Ledger, Waiter, WhenFull};
 use crate::arguments::{Key, exception, plain_text, whole_number};
 use crate::clock::{self, ManualClock};
 use crate::decision::Decision;
-use crate::forks;
 use crate::place::{Place, max_wait, python_method};
 use crate::receipt::Proof;
 use crate::saving::SaveAtExit;
 use crate::spares::Spares;
+use crate::{daemons, forks};
 
 /// A budget for each key, such as "100/min" or "10/s burst 50", in a table of fixed size.
 ///
@@ -88,12 +88,12 @@ impl Limiter {
         if keys.is_instance_of::<PyString>() || keys.is_instance_of::<PyBytes>() {
             return Err(PyTypeError::new_err("this is one key; pass a list of keys, or use check"));
         }
-        let objects = keys.try_iter()?.collect::<PyResult<Vec<_>>>()?;
+        let objects = daemons::items(keys, None)?;
         let keys = objects.iter().map(Key::new).collect::<PyResult<Vec<_>>>()?;
         let costs: Vec<u64> = match costs {
             // One more than is needed shows a mismatch, even with an endless iterator.
-            Some(costs) => (costs.try_iter()?.take(keys.len() + 1))
-                .map(|cost| whole_number(&cost?))
+            Some(costs) => (daemons::items(costs, Some(keys.len() + 1))?.iter())
+                .map(whole_number)
                 .collect::<PyResult<_>>()?,
             None => vec![1; keys.len()],
         };

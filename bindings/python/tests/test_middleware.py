@@ -8,6 +8,9 @@ from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 
 import pytest
+from fastapi import FastAPI
+from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.testclient import TestClient
 
 from ratecell import ManualClock, Policy, asgi, verdict_of, wsgi
 
@@ -73,9 +76,11 @@ class Wsgi:
 
 
 class Site:
-    def __init__(self, protocol, toml, handle=lambda _: 200, **settings):
+    def __init__(self, protocol, toml, handle=lambda _: 200, groups=(32, 64), **settings):
         self.protocol = protocol
-        self.policy = Policy.from_toml(f"capacity = 100\n{toml}", clock=ManualClock())
+        self.policy = Policy.from_toml(
+            f"capacity = 100\n{toml}", group_addresses=groups, clock=ManualClock()
+        )
         self.app = protocol.Middleware(protocol.app(handle), policy=self.policy, **settings)
 
     def get(self, *arguments, **request):
@@ -163,9 +168,9 @@ def test_a_proxy_on_a_unix_socket_needs_an_address(site):
 
 
 def test_addresses_are_grouped(site):
-    site, peers = site(ONE, group_addresses=(24, 64)), ["192.0.2.1", "192.0.2.2", "fe80::1%lo"]
+    site, peers = site(ONE, groups=(24, 64)), ["192.0.2.1", "192.0.2.2", "fe80::1%lo"]
     assert [site.get(peer=peer).status for peer in peers] == [200, 429, 200]
-    site.policy.reset(ip_network("192.0.2.0/24"))
+    site.policy.reset(ip_address("192.0.2.9"))
     assert site.get().status == 200
 
 
@@ -226,7 +231,7 @@ def test_an_exempt_request_needs_no_key_and_has_a_verdict(site):
 )
 def test_a_function_that_fails_lets_nothing_through_and_charges_nothing(site, setting, error):
     site = site(HUNDRED, lambda _: pytest.fail("the application was called"), **setting)
-    with pytest.raises(error):
+    with pytest.raises(error, match="user" if error is KeyError else f"result of {min(setting)}"):
         site.get()
     assert site.left() == 100
 
@@ -243,6 +248,21 @@ def test_a_function_that_fails_lets_nothing_through_and_charges_nothing(site, se
 def test_a_rule_meets_its_path_however_that_is_spelled(site, spelling):
     site = site(LOGIN)
     assert [site.get("/login", "POST").status, site.get(**spelling).status] == [200, 429]
+
+
+@pytest.mark.filterwarnings("ignore:The `root_path` parameter")
+def test_rules_hold_under_a_root_path_that_fastapi_sets_itself():
+    site, api = Site(Asgi, LOGIN), FastAPI(root_path="/api")
+    api.post("/login")(lambda: None)
+    app = asgi.RateLimitMiddleware(GZipMiddleware(api), site.policy)
+    with TestClient(app) as client:
+        assert [client.post(path).status_code for path in ("/api/login", "/login")] == [200, 429]
+
+
+def test_another_frameworks_root_path_is_left_alone():
+    site = Site(Asgi, ONE, lambda scope: 404 if scope["root_path"] else 200)
+    site.app.app.root_path = "/srv/app"
+    assert site.get().status == 200
 
 
 def test_a_decoded_path_is_not_decoded_or_cut_again(site):
@@ -346,9 +366,9 @@ async def look_up(_):
         ({"proxy_header": "forwarded"}, ValueError, "needs trust_proxies"),
         ({"key_by_header": "a b"}, ValueError, "header's name"),
         ({"key_by_header": "a", "key_by": id}, ValueError, "not both"),
-        ({"tier_by": look_up}, TypeError, "tier_by must be a function, and not an async one"),
+        ({"tier_by": look_up}, TypeError, "tier_by cannot be async"),
         ({"cost_by": 5}, TypeError, "cost_by must be a function"),
-        ({"group_addresses": (33, 64)}, ValueError, "at most 32"),
+        ({"refund_on": "5xx"}, TypeError, r"refund_on takes .* range\(500, 600\)"),
         ({"count_only": [42]}, ValueError, "42"),
         ({"max_hold": -1}, ValueError, "seconds"),
         ({"fields": ["all"]}, ValueError, "draft-10"),

@@ -143,7 +143,14 @@ def test_text_is_a_name_and_cannot_pose_as_an_address():
     assert passes(policy, ip_address("10.0.0.1"), 3) == 3
     assert [passes(policy, client, 1) for client in (42, "42", b"42")] == [1, 0, 0]
     assert [passes(policy, ip_address(it), 1) for it in ("2001:db8::1", "2001:db8::2")] == [1, 0]
-    assert policy.peek(ip_network("2001:db8::/64")).outcome == "limited"
+
+
+def test_addresses_are_grouped_alike_in_every_call():
+    policy = policy_of("tiers.free.quota = '1/h'", group_addresses=(24, 128))
+    addresses = map(ip_address, ["192.0.2.1", "192.0.2.2", "2001:db8::1", "2001:db8::2"])
+    assert [passes(policy, address, 1) for address in addresses] == [1, 0, 1, 1]
+    policy.ban(ip_address("192.0.2.3"), 600)
+    assert policy.peek(ip_address("192.0.2.4")).outcome == "banned"
 
 
 def test_a_deny_list_needs_the_address_of_a_named_client():
@@ -319,6 +326,8 @@ def test_warnings_are_logged_at_a_load_and_a_reload(caplog):
         (lambda _: Policy.from_file("/no/such.toml"), FileNotFoundError, "/no/such.toml"),
         (lambda _: Policy.from_toml("tiers.a.quoat = '1/s'"), ValueError, "line 1"),
         (lambda _: Policy.from_toml(hourly(1), state=__file__), OSError, "test_policy"),
+        (lambda _: policy_of(TOKENS, group_addresses=(33, 64)), ValueError, "at most 32"),
+        (lambda it: it.ban(ip_network("192.0.2.0/24"), 1), TypeError, "deny list"),
         (lambda it: it.charge(None), TypeError, "a client is .* not NoneType"),
         (lambda it: it.charge(("a", "b")), TypeError, "a client is .* not tuple"),
         (lambda it: it.charge("ann", cost=-1), ValueError, "negative"),

@@ -38,7 +38,7 @@ def get(port: int, path: str) -> tuple[int, str, str | None]:
 
 
 @contextmanager
-def serving(command: str, directory: Path) -> Iterator[int]:
+def serving(command: str, directory: Path, stop: int = signal.SIGKILL) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     server = subprocess.Popen(
@@ -50,7 +50,7 @@ def serving(command: str, directory: Path) -> Iterator[int]:
     try:
         yield port
     finally:
-        os.killpg(server.pid, signal.SIGKILL)
+        os.killpg(server.pid, stop)
         server.wait()
 
 
@@ -117,11 +117,14 @@ def eventually(holds: Callable[[], bool]) -> None:
 
 def test_the_llm_api_settles_tokens_and_outlives_a_worker_killed_in_mid_stream(tmp_path: Path):
     assert len((EXAMPLES / "llm_api.py").read_text().splitlines()) < 60
-    operator = Policy.from_file(EXAMPLES / "llm_api.toml", state=tmp_path)
+    users, companies = (
+        Policy.from_file(EXAMPLES / f"llm_{name}.toml", state=tmp_path / name)
+        for name in ("users", "companies")
+    )
     endless = "/chat?prompt=" + "a+" * 3_900
 
     def acme_has_used() -> int:
-        return 1_000_000 - operator.peek("acme", tier="company").decision.remaining
+        return 1_000_000 - companies.peek("acme").decision.remaining
 
     def chat(user: str) -> tuple[int, bytes, str]:
         with opened(port, "/chat?prompt=one+two", user) as response:
@@ -135,7 +138,7 @@ def test_the_llm_api_settles_tokens_and_outlives_a_worker_killed_in_mid_stream(t
 
         with opened(port, endless, "ann") as left_early:
             assert left_early.read(10) == b"Echo: a a "
-            assert '"company.tokens";r=995940' in left_early.headers.get_all("ratelimit")[0]
+            assert '"company";r=995940' in left_early.headers.get_all("ratelimit")[0]
         eventually(lambda: acme_has_used() < 4_000)
         used = acme_has_used()
         assert used >= 21 * 3
@@ -155,10 +158,11 @@ def test_the_llm_api_settles_tokens_and_outlives_a_worker_killed_in_mid_stream(t
                 stream.read()
 
         # Its permit lapses, and its estimate stands, since nobody knows what it had sent.
-        eventually(lambda: chat("bob")[0] == 200)
+        eventually(lambda: users.peek("bob", tier="free").limits["free.streams"].allowed)
+        assert chat("bob")[0] == 200
         eventually(lambda: acme_has_used() == used + 4_000 + 3)
         assert victim in workers - four_workers(port, pool)
-        operator.ban("ann", 600)
+        users.ban("ann", 600)
         assert {status for status, _, _ in pool.map(chat, ["ann"] * 8)} == {429}
 
 
@@ -191,3 +195,16 @@ def test_wsgi_workers_share_budgets_permits_and_reloads(options: str, tmp_path: 
         eventually(lambda: len(list(tmp_path.glob("reloaded-*"))) >= 4 + bool(options))
         assert {reply[0] for reply in pool.map(get, [port] * 16, ["/pid"] * 16)} == {403}
     assert operator.peek(client).outcome == "limited"
+
+
+def test_a_policy_is_saved_when_uvicorn_is_stopped(tmp_path: Path) -> None:
+    command = UVICORN.replace("4", "1") + " with_saving:app"
+    for left in "2", "1":
+        with serving(command, tmp_path, stop=signal.SIGTERM) as port:
+            eventually(lambda: is_listening(port))
+            assert get(port, "/")[1] == left
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

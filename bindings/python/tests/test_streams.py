@@ -145,9 +145,13 @@ def test_a_client_that_leaves_while_it_is_held_gives_its_turn_back():
         messages.append(left(policy))
         return {"type": "http.request" if len(messages) == 1 else "http.disconnect"}
 
+    async def send(message):
+        messages.append(message["status"])
+        raise OSError("the client has left")
+
     assert policy.charge(CLIENT)
-    asyncio.run(app(scope(), receive, None))
-    assert (messages, left(policy)) == ([(0,), (0,)], (1,))
+    asyncio.run(app(scope(), receive, send))
+    assert (messages, left(policy)) == ([(0,), (0,), 499], (1,))
 
 
 def stream(environ, start_response, headers=()):
@@ -159,12 +163,15 @@ def stream(environ, start_response, headers=()):
 
 @pytest.mark.parametrize(("headers", "last"), [([], (50, 0)), ([("Content-Length", "3")], (50, 1))])
 def test_a_wsgi_permit_goes_back_before_the_client_can_know_the_end(headers, last):
-    policy = policy_of(ONE_STREAM)
+    policy, kept = policy_of(ONE_STREAM), environ()
     inner = validator(lambda *call: stream(*call, headers))
     app = validator(wsgi.RateLimitMiddleware(inner, policy, cost_by=lambda _: 50))
-    chunks = app(environ(), lambda *_: print)
-    assert ([left(policy) for _ in chunks], left(policy)) == ([(50, 0), (50, 0), last], (97, 1))
+    chunks = app(kept, lambda *_: print)
+    assert ([left(policy) for _ in chunks], left(policy)) == ([(50, 0), (50, 0), last], (50, 1))
+    # As from a callback on the response's `close`.
+    verdict_of(kept).report(7)
     chunks.close()
+    assert left(policy) == (93, 1)
 
 
 def test_a_wsgi_stream_that_is_closed_early_pays_for_what_it_has_sent():

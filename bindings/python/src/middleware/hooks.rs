@@ -26,17 +26,19 @@ impl Hooks {
     /// A closure that calls `function` and converts its result with `read`, unless that is `None`.
     pub(super) fn add<T>(
         &mut self,
-        setting: &str,
+        setting: &'static str,
         function: Bound<'_, PyAny>,
         read: fn(&Bound<'_, PyAny>) -> PyResult<T>,
     ) -> PyResult<impl Fn(&Head<'_>) -> Option<T> + Send + Sync + use<T>> {
+        if !function.is_callable() {
+            let message = format!("{setting} must be a function of the scope or the environ");
+            return Err(PyTypeError::new_err(message));
+        }
         let inspect = function.py().import("inspect")?;
-        if !function.is_callable()
-            || inspect.call_method1("iscoroutinefunction", (&function,))?.is_truthy()?
-        {
+        if inspect.call_method1("iscoroutinefunction", (&function,))?.is_truthy()? {
             return Err(PyTypeError::new_err(format!(
-                "{setting} must be a function, and not an async one; await a lookup in a \
-                 middleware further out, and leave its result in the scope"
+                "{setting} cannot be async; await the lookup in a middleware further out, and \
+                 leave its result in the scope"
             )));
         }
         let function = Arc::new(function.unbind());
@@ -46,7 +48,10 @@ impl Hooks {
                 request.extensions.get::<Arc<Call>>().filter(|it| it.error.get().is_none())?;
             let value = Python::attach(|py| {
                 let result = daemons::call(function.bind(py), &[call.argument.bind(py)])?;
-                (!result.is_none()).then(|| read(&result)).transpose()
+                (!result.is_none()).then(|| read(&result)).transpose().map_err(|cause| {
+                    let message = format!("the result of {setting}: {}", cause.value(py));
+                    PyErr::from_type(cause.get_type(py), message)
+                })
             });
             value.map_err(|error| call.error.set(error)).ok()?
         })

@@ -20,6 +20,7 @@ use ratecell::{Clock, policy};
 use self::hooks::Hooks;
 use self::protocol::Protocol;
 use crate::arguments::{duration, exception, whole_number};
+use crate::forks::hold_off;
 use crate::policy::client::{self, Who};
 use crate::policy::{Policy, Verdict};
 
@@ -39,6 +40,7 @@ pub(crate) struct Middleware {
     hooks: Hooks,
     fields: Fields,
     clock: Clock,
+    to_save: Option<policy::Policy>,
 }
 
 impl Middleware {
@@ -113,6 +115,12 @@ fn items<'py, T: FromPyObjectOwned<'py>>(setting: &Bound<'py, PyAny>) -> PyResul
     }
 }
 
+fn statuses_of(name: &str, setting: &Bound<'_, PyAny>) -> PyResult<Vec<u16>> {
+    items(setting).map_err(|_| {
+        PyTypeError::new_err(format!("{name} takes HTTP statuses, such as 429 or range(500, 600)"))
+    })
+}
+
 fn fields_named(names: &[String]) -> PyResult<Fields> {
     names.iter().try_fold(Fields::none(), |fields, name| match &**name {
         "draft-10" => Ok(fields.draft_10()),
@@ -143,7 +151,7 @@ impl Middleware {
     #[new]
     #[pyo3(signature = (
         app, policy, *, trust_proxies = None, proxy_header = None, no_proxies = false,
-        peer_address = None, group_addresses = None, key_by_header = None, key_by = None,
+        peer_address = None, key_by_header = None, key_by = None,
         tier_by = None, cost_by = None, billing_day_by = None, exempt_if = None,
         exempt_preflights = false, count_only = None, refund_on = None, max_hold = None,
         max_held = None, fields = None,
@@ -156,7 +164,6 @@ impl Middleware {
         proxy_header: Option<&str>,
         no_proxies: bool,
         peer_address: Setting<'py>,
-        group_addresses: Option<(u8, u8)>,
         key_by_header: Option<&str>,
         key_by: Setting<'py>,
         tier_by: Setting<'py>,
@@ -187,14 +194,12 @@ impl Middleware {
         if let Some(function) = peer_address {
             layer = layer.peer_address(hooks.add("peer_address", function, client::address)?);
         }
-        if let Some((v4_bits, v6_bits)) = group_addresses {
-            layer = layer.group_addresses(v4_bits, v6_bits);
-        }
+        layer = layer.group_addresses(policy.grouping.0, policy.grouping.1);
         layer = match (key_by_header, key_by) {
             (None, None) => layer,
             (Some(name), None) => layer.key_by_header(name),
             (None, Some(function)) => {
-                layer.key_by(hooks.add("key_by", function, |it| Who::new(it)?.into_key())?)
+                layer.key_by(hooks.add("key_by", function, |it| Who::new(it).map(Who::into_key))?)
             }
             _ => return Err(PyValueError::new_err("give key_by or key_by_header, and not both")),
         };
@@ -219,10 +224,10 @@ impl Middleware {
         }
 
         if let Some(statuses) = count_only {
-            layer = layer.count_only(items::<u16>(&statuses)?);
+            layer = layer.count_only(statuses_of("count_only", &statuses)?);
         }
         if let Some(statuses) = refund_on {
-            layer = layer.refund_on(items::<u16>(&statuses)?);
+            layer = layer.refund_on(statuses_of("refund_on", &statuses)?);
         }
         if let Some(seconds) = max_hold {
             layer = layer.max_hold(duration(seconds)?);
@@ -230,8 +235,9 @@ impl Middleware {
         if let Some(requests) = max_held {
             layer = layer.max_held(requests);
         }
-        let layer = app.py().detach(|| layer.build()).map_err(exception)?;
-        Ok(Self { app: app.unbind(), layer, hooks, fields, clock: policy.inner.clock().clone() })
+        let layer = hold_off(app.py(), || layer.build())?.map_err(exception)?;
+        let (clock, to_save) = (policy.inner.clock().clone(), policy.to_save());
+        Ok(Self { app: app.unbind(), layer, hooks, fields, clock, to_save })
     }
 
     fn _admit_asgi(&self, scope: &Bound<'_, PyDict>) -> PyResult<Py<PyAny>> {
@@ -240,6 +246,11 @@ impl Middleware {
 
     fn _admit_wsgi(&self, environ: &Bound<'_, PyDict>) -> PyResult<Py<PyAny>> {
         self.admit(environ, Protocol::Wsgi)
+    }
+
+    /// Saves the policy, if it has a directory for that.
+    fn _save(&self, py: Python<'_>) -> PyResult<()> {
+        hold_off(py, || self.to_save.iter().try_for_each(policy::Policy::save))?.map_err(exception)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

@@ -4,38 +4,34 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use ratecell::http::ClientKey;
 use ratecell::policy::Client;
 
-use crate::arguments::Key;
+use crate::arguments::{Key, packed_address};
+
+/// The lengths of the IPv4 and the IPv6 prefixes whose addresses are one client.
+pub(crate) type Grouping = (u8, u8);
 
 /// Owns what a [`Client`] borrows.
 pub(crate) enum Who<'a> {
     Name(Cow<'a, [u8]>),
     Address(IpAddr),
-    /// With the length of its prefix.
-    Group(IpAddr, u8),
 }
 
 impl<'a> Who<'a> {
     /// Text is always a name, or a client could pose as an address on the allow list.
     #[inline]
     pub(crate) fn new(client: &'a Bound<'_, PyAny>) -> PyResult<Self> {
-        let py = client.py();
         match Key::new(client) {
             Ok(Key::Bytes(name)) => Ok(Self::Name(name)),
             Ok(Key::Number(number)) => Ok(Self::Name(number.to_string().into_bytes().into())),
             Ok(Key::Address(address)) => Ok(Self::Address(address)),
-            Err(error) if !error.is_instance_of::<PyTypeError>(py) => Err(error),
-            _ if client.hasattr(intern!(py, "prefixlen"))? => Ok(Self::Group(
-                client.getattr(intern!(py, "network_address"))?.extract()?,
-                client.getattr(intern!(py, "prefixlen"))?.extract()?,
-            )),
+            Err(error) if !error.is_instance_of::<PyTypeError>(client.py()) => Err(error),
             _ => Err(PyTypeError::new_err(format!(
-                "a client is a str, bytes, an int, or an IP address or network, not {}",
+                "a client is a str, bytes, an int or one IP address, not {}; to refuse a network, \
+                 put it on the policy's deny list",
                 client.get_type().name()?
             ))),
         }
@@ -48,40 +44,36 @@ impl<'a> Who<'a> {
             && text.split('/').next().is_some_and(|it| it.trim().parse::<IpAddr>().is_ok())
         {
             return Err(PyValueError::new_err(format!(
-                "{text:?} could be an address or a name; pass an address or network from \
-                 `ipaddress`, or a name as bytes"
+                "{text:?} could be an address or a name; pass one address from `ipaddress`, or a \
+                 name as bytes"
             )));
         }
         Self::new(client)
     }
 
     #[inline]
-    pub(crate) fn client(&self) -> Client<'_> {
-        match *self {
-            Self::Name(ref name) => Client::name(name),
-            Self::Address(address) => Client::address(address),
-            Self::Group(address @ IpAddr::V4(_), bits) => Client::grouped(address, bits, 64),
-            Self::Group(address, bits) => Client::grouped(address, 32, bits),
+    pub(crate) fn client(&self, (v4_bits, v6_bits): Grouping) -> Client<'_> {
+        match self {
+            Self::Name(name) => Client::name(name),
+            Self::Address(address) => Client::grouped(*address, v4_bits, v6_bits),
         }
     }
 
-    pub(crate) fn into_key(self) -> PyResult<ClientKey> {
+    pub(crate) fn into_key(self) -> ClientKey {
         match self {
-            Self::Name(name) => Ok(name.into_owned().into()),
-            Self::Address(address) => Ok(address.into()),
-            Self::Group(..) => Err(PyTypeError::new_err(
-                "key_by gave a network; give an address, and set group_addresses",
-            )),
+            Self::Name(name) => name.into_owned().into(),
+            Self::Address(address) => address.into(),
         }
     }
 }
 
 /// Text as a socket gives it, which may end in a zone, or an address from `ipaddress`.
 pub(crate) fn address(value: &Bound<'_, PyAny>) -> PyResult<IpAddr> {
-    let Ok(text) = value.cast::<PyString>() else { return value.extract() };
-    let text = text.to_string_lossy();
-    parse_address(&text)
-        .ok_or_else(|| PyValueError::new_err(format!("{text:?} is not an IP address")))
+    let address = match value.cast::<PyString>() {
+        Ok(text) => parse_address(&text.to_string_lossy()),
+        Err(_) => packed_address(value)?,
+    };
+    address.ok_or_else(|| PyValueError::new_err(format!("{value:?} is not an IP address")))
 }
 
 pub(crate) fn parse_address(text: &str) -> Option<IpAddr> {

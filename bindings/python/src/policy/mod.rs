@@ -10,10 +10,10 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCFunction;
 use ratecell::observe::Observer;
-use ratecell::policy::{self, Bill, PolicyConfig, Request};
+use ratecell::policy::{self, Bill, Client, PolicyConfig, Request};
 pub(crate) use verdict::Verdict;
 
-use self::client::Who;
+use self::client::{Grouping, Who};
 use crate::arguments::{duration, exception, whole_number};
 use crate::clock::{self, ManualClock};
 use crate::forks::hold_off;
@@ -23,11 +23,13 @@ use crate::saving::SaveAtExit;
 #[pyclass(frozen, module = "ratecell")]
 pub(crate) struct Policy {
     pub(crate) inner: policy::Policy,
+    pub(crate) grouping: Grouping,
     observer: Observer,
     /// The file that it was first read from, if any.
     #[pyo3(get)]
     path: Option<PathBuf>,
-    _save_at_exit: Option<SaveAtExit>,
+    /// Set if it has a directory to save in.
+    save_at_exit: Option<SaveAtExit>,
 }
 
 type Optional<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
@@ -37,8 +39,14 @@ impl Policy {
         py: Python<'_>,
         (config, path): (PolicyConfig, Option<PathBuf>),
         (state, saved_in): (Option<PathBuf>, Option<PathBuf>),
+        grouping @ (v4_bits, v6_bits): Grouping,
         clock: Option<&ManualClock>,
     ) -> PyResult<Self> {
+        if v4_bits > 32 || v6_bits > 128 {
+            return Err(PyValueError::new_err(format!(
+                "group_addresses takes at most 32 and 128 bits, not {v4_bits} and {v6_bits}"
+            )));
+        }
         let clock = clock::or_system(clock);
         let observer = Observer::builder().clock(clock.clone()).build().map_err(exception)?;
         let mut builder = policy::Policy::builder(config).clock(clock).observer(observer.clone());
@@ -53,13 +61,18 @@ impl Policy {
         let inner = hold_off(py, || builder.build())?.map_err(exception)?;
         log_warnings(py, &inner)?;
         let saved = saved_in.map(|_| inner.clone());
-        let _save_at_exit = saved.map(|it| SaveAtExit::new(py, move || it.save())).transpose()?;
-        Ok(Self { inner, observer, path, _save_at_exit })
+        let save_at_exit = saved.map(|it| SaveAtExit::new(py, move || it.save())).transpose()?;
+        Ok(Self { inner, grouping, observer, path, save_at_exit })
     }
 
     fn replace(&self, py: Python<'_>, config: PolicyConfig) -> PyResult<()> {
         hold_off(py, || self.inner.reload(config))?.map_err(exception)?;
         log_warnings(py, &self.inner)
+    }
+
+    /// The policy, if it is one that can be saved.
+    pub(crate) fn to_save(&self) -> Option<policy::Policy> {
+        self.save_at_exit.as_ref().map(|_| self.inner.clone())
     }
 
     fn file(&self, path: Option<PathBuf>) -> PyResult<PathBuf> {
@@ -80,11 +93,11 @@ fn log_warnings(py: Python<'_>, policy: &policy::Policy) -> PyResult<()> {
 
 #[inline]
 fn request<'a>(
-    who: &'a Who<'_>,
+    client: Client<'a>,
     (tier, method, path): (Option<&'a str>, Option<&'a str>, Option<&'a str>),
     [cost, address, billing_day]: [Optional<'_, '_>; 3],
 ) -> PyResult<Request<'a>> {
-    let mut request = Request::new(who.client());
+    let mut request = Request::new(client);
     match (method, path) {
         (Some(method), Some(path)) => request = request.route(method, path),
         (None, None) => {}
@@ -109,32 +122,35 @@ fn request<'a>(
 #[pymethods]
 impl Policy {
     /// Reads a policy file. With `state`, every process that names that directory shares the budgets
-    /// and the bans. `saved_in` is a directory in which they outlast a reboot.
+    /// and the bans. `saved_in` is a directory in which they outlast a reboot. Addresses that share
+    /// a prefix of `group_addresses` bits, for IPv4 and IPv6, are one client.
     #[staticmethod]
-    #[pyo3(signature = (path, *, state = None, saved_in = None, clock = None))]
+    #[pyo3(signature = (path, *, state = None, saved_in = None, group_addresses = (32, 64), clock = None))]
     fn from_file(
         py: Python<'_>,
         path: PathBuf,
         state: Option<PathBuf>,
         saved_in: Option<PathBuf>,
+        group_addresses: Grouping,
         clock: Option<&ManualClock>,
     ) -> PyResult<Self> {
         let config = PolicyConfig::from_file(&path).map_err(exception)?;
-        Self::start(py, (config, Some(path)), (state, saved_in), clock)
+        Self::start(py, (config, Some(path)), (state, saved_in), group_addresses, clock)
     }
 
     /// As `from_file`, with the file's text.
     #[staticmethod]
-    #[pyo3(signature = (text, *, state = None, saved_in = None, clock = None))]
+    #[pyo3(signature = (text, *, state = None, saved_in = None, group_addresses = (32, 64), clock = None))]
     fn from_toml(
         py: Python<'_>,
         text: &str,
         state: Option<PathBuf>,
         saved_in: Option<PathBuf>,
+        group_addresses: Grouping,
         clock: Option<&ManualClock>,
     ) -> PyResult<Self> {
         let config = PolicyConfig::from_toml(text).map_err(exception)?;
-        Self::start(py, (config, None), (state, saved_in), clock)
+        Self::start(py, (config, None), (state, saved_in), group_addresses, clock)
     }
 
     /// Judges a request, and charges it if it passes. The verdict holds its permits until it is
@@ -156,7 +172,8 @@ impl Policy {
         billing_day: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Verdict> {
         let who = Who::new(client)?;
-        let request = request(&who, (tier, method, path), [cost, address, billing_day])?;
+        let request =
+            request(who.client(self.grouping), (tier, method, path), [cost, address, billing_day])?;
         let (verdict, bill) =
             self.inner.charge(if without_address { request.without_address() } else { request });
         Ok(Verdict::new(verdict, bill, self.inner.clock().unix_time()))
@@ -179,26 +196,28 @@ impl Policy {
         billing_day: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<Verdict> {
         let who = Who::unambiguous(client)?;
-        let request = request(&who, (tier, method, path), [cost, address, billing_day])?;
+        let request =
+            request(who.client(self.grouping), (tier, method, path), [cost, address, billing_day])?;
         Ok(Verdict::new(self.inner.peek(request), Bill::default(), self.inner.clock().unix_time()))
     }
 
     /// Gives the client its whole budget back in every tier and rule, and ends its ban.
     fn reset(&self, client: &Bound<'_, PyAny>) -> PyResult<()> {
         let who = Who::unambiguous(client)?;
-        hold_off(client.py(), || self.inner.reset(who.client()))
+        hold_off(client.py(), || self.inner.reset(who.client(self.grouping)))
     }
 
     /// Bans the client for so many seconds from now, in place of any ban that it has.
     fn ban(&self, client: &Bound<'_, PyAny>, seconds: f64) -> PyResult<()> {
         let (who, length) = (Who::unambiguous(client)?, duration(seconds)?);
-        hold_off(client.py(), || self.inner.ban(who.client(), length))?.map_err(exception)
+        hold_off(client.py(), || self.inner.ban(who.client(self.grouping), length))?
+            .map_err(exception)
     }
 
     /// Ends the client's ban. Its debts stay.
     fn unban(&self, client: &Bound<'_, PyAny>) -> PyResult<()> {
         let who = Who::unambiguous(client)?;
-        hold_off(client.py(), || self.inner.unban(who.client()))
+        hold_off(client.py(), || self.inner.unban(who.client(self.grouping)))
     }
 
     /// Counts what the client has used in one tier against its budget in another.
@@ -209,7 +228,7 @@ impl Policy {
         new_tier: &str,
     ) -> PyResult<()> {
         let who = Who::unambiguous(client)?;
-        let carry = || self.inner.carry_usage(who.client(), old_tier, new_tier);
+        let carry = || self.inner.carry_usage(who.client(self.grouping), old_tier, new_tier);
         hold_off(client.py(), carry)?.map_err(exception)
     }
 
