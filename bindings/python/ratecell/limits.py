@@ -28,6 +28,8 @@ _warn = logging.getLogger("ratecell").warning
 
 _SIZES = "capacity", "log_bytes"
 _MOST_CAPACITY = 200_000_000
+#: What the files take for each unit of `capacity`.
+_BYTES_FOR_A_UNIT = 490
 
 
 def _directory_and_capacity(uri: str, options: dict[str, Any]) -> tuple[Path, int]:
@@ -42,9 +44,8 @@ def _directory_and_capacity(uri: str, options: dict[str, Any]) -> tuple[Path, in
     for name, size in sizes.items():
         if not re.fullmatch("[1-9][0-9]{0,17}", str(size)):
             raise ConfigurationError(f"{name} is {size!r}; it must be a whole number from 1")
-    if "log_bytes" in sizes:
-        _warn("log_bytes has no effect, since capacity sizes the moving window too; remove it")
-    if (capacity := int(sizes.get("capacity", 100_000))) > _MOST_CAPACITY:
+    for_logs = int(sizes.get("log_bytes", 0)) // _BYTES_FOR_A_UNIT
+    if (capacity := max(int(sizes.get("capacity", 100_000)), for_logs)) > _MOST_CAPACITY:
         raise ConfigurationError(f"capacity is {capacity:,}; the most is {_MOST_CAPACITY:,}")
     return Path(unquote(path)).absolute(), capacity
 

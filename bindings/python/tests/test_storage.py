@@ -320,12 +320,14 @@ def test_a_bad_uri_is_refused_at_set_up(rest: str, words: str, tmp_path: Path) -
         storage_from_string("ratecell://" + rest.format(tmp_path))
 
 
-def test_log_bytes_is_accepted_and_said_to_have_no_effect(
-    tmp_path: Path, caplog: pytest.LogCaptureFixture
-) -> None:
-    storage = storage_from_string(f"ratecell://{tmp_path}?capacity=100&log_bytes=1000")
-    assert storage.acquire_entry("ann", 100_000, 60)
-    assert ["log_bytes has no effect" in message for message in caplog.messages] == [True]
+def test_log_bytes_is_the_least_room(tmp_path: Path) -> None:
+    def pool_bytes(options: str) -> int:
+        storage = storage_from_string(f"ratecell://{tmp_path}/{len(options)}?{options}")
+        assert storage.acquire_entry("ann", 100_000, 60)
+        return (storage.storage / "pool").stat().st_size
+
+    assert pool_bytes("capacity=100&log_bytes=1000") == pool_bytes("capacity=100")
+    assert pool_bytes("capacity=100&log_bytes=4900000") == pool_bytes("capacity=10000")
 
 
 @pytest.mark.parametrize("expiry", [0, -1, float("nan"), 8 * 365 * 86_400, 10**19, 10**30])
