@@ -208,6 +208,10 @@ impl Limiter {
         #[pyo3(from_py_with = whole_number)] cost: u64,
     ) -> PyResult<Py<Decision>> {
         match plain_text(key) {
+            // A copy of its own, in which the cost is a constant.
+            Some(text) if !self.takes_permits && cost == 1 => {
+                self.spares.hold(key.py(), self.inner.check(text))
+            }
             Some(text) if !self.takes_permits => {
                 self.spares.hold(key.py(), self.inner.check_n(text, cost))
             }

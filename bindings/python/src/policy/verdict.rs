@@ -43,6 +43,13 @@ impl Verdict {
         Self { fields, outer: outer.filter(|outer| !outer.get().state().is_closed), ..self }
     }
 
+    /// Gives the class its `__bool__`. If PyO3 made that slot, `Decision`'s would share its code and no
+    /// longer be inlined, which makes `if limiter.check(key)` 9% slower.
+    pub(crate) fn define_truth(py: Python<'_>) -> PyResult<()> {
+        let class = py.get_type::<Self>();
+        class.setattr("__bool__", class.getattr("_is_allowed")?)
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -58,7 +65,7 @@ impl Verdict {
 
 #[pymethods]
 impl Verdict {
-    fn __bool__(&self) -> bool {
+    fn _is_allowed(&self) -> bool {
         self.allowed()
     }
 
