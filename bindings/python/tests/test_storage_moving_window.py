@@ -1,5 +1,9 @@
 import bisect
+import itertools
+import multiprocessing
+import os
 import random
+import signal
 import time
 from functools import partial
 from pathlib import Path
@@ -104,3 +108,48 @@ def test_racing_processes_never_admit_too_much_while_the_table_fills(
     passed = [sum(each) for each in zip(*in_processes(*[hammer] * 4), strict=True)]
     assert passed[0] == max(passed) == 6
     assert min(passed) < 6, "the table did not fill"
+
+
+def test_a_process_that_stalls_as_it_opens_a_fixed_window_opens_no_second(tmp_path: Path) -> None:
+    """About half of the stalls reach into the next period."""
+    period, context = 0.02, multiprocessing.get_context("fork")
+    storage = limiter_in(tmp_path, "fixed-window", capacity=None, clock=None).storage
+    # The latest keys' counts and times, in rings that take far longer than a period to fill.
+    ring = 1 << 18
+    counts, began = context.RawArray("q", ring), context.RawArray("d", ring)
+    current = context.RawValue("q")
+
+    def open_windows() -> None:
+        for key in itertools.count(1):
+            began[key % ring] = time.monotonic()
+            current.value = key
+            counts[key % ring] = storage.incr(str(key), period)
+
+    def move_past(key: int) -> None:
+        while current.value == key:
+            assert opener.is_alive()
+            time.sleep(0)
+
+    opener = context.Process(target=open_windows)
+    opener.start()
+    assert opener.pid
+    try:
+        move_past(0)
+        compared = 0
+        for _ in range(100):
+            os.kill(opener.pid, signal.SIGSTOP)
+            os.waitpid(opener.pid, os.WUNTRACED)
+            key = current.value
+            since = began[key % ring]
+            time.sleep(period / 2)
+            count = storage.incr(str(key), period)
+            os.kill(opener.pid, signal.SIGCONT)
+            move_past(key)
+            its_count = counts[key % ring]
+            if time.monotonic() - since < period * 0.99:
+                compared += 1
+                assert (count, its_count) != (1, 1)
+        assert compared > 0
+    finally:
+        opener.kill()
+        opener.join()

@@ -246,13 +246,19 @@ impl<'a> Window<'a> {
         self.stamp(self.opening(period), now).map(|stamp| stamp.ends_at).filter(|&end| end > now)
     }
 
-    /// Whether a hit at `now` belongs in the same window or sub-bucket as `reading`.
+    /// Whether a hit at `now` belongs in the same window or sub-bucket as `reading`, and would find
+    /// the same units in a fixed window that overlaps it.
     pub(super) fn is_current(&self, reading: &Reading<'_>, now: Duration) -> bool {
         let period = self.period_at(now);
         let last = period.wrapping_sub(1);
         match (self.name.layout, reading.detail) {
-            (Layout::Fixed, _) if self.open_until(last, now).is_some() => {
-                reading.entry.period == last
+            (Layout::Fixed, _) => {
+                let current = match self.open_until(last, now) {
+                    None => (period, 0),
+                    Some(_) if self.open_until(period, now).is_none() => (last, 0),
+                    Some(_) => (period, self.units(last)),
+                };
+                (reading.entry.period, reading.others) == current
             }
             (Layout::SubBuckets, Some((then, _))) => {
                 let current = self.sub_bucket(self.span_at(now, SUB_BUCKETS));
@@ -279,13 +285,17 @@ impl<'a> Window<'a> {
 
     fn read_fixed(&self, period: u64, now: Duration) -> Reading<'a> {
         let last = period.wrapping_sub(1);
-        match self.open_until(last, now) {
-            // A process that stalled may have opened the last period's window after somebody else
-            // opened this period's. The two then count as one.
-            ends_at @ Some(_) => {
-                Reading { ends_at, others: self.units(period), ..self.read_count(last) }
+        match [last, period].map(|opened_in| self.open_until(opened_in, now)) {
+            [ends_at @ Some(_), None] => Reading { ends_at, ..self.read_count(last) },
+            [None, ends_at] => Reading { ends_at, ..self.read_count(period) },
+            // A process that stalled has opened the last period's window while somebody else opened
+            // this period's. Hits go to the later, or it would be empty for the moment that it
+            // outlasts the other.
+            [Some(earlier_end), ends_at] => {
+                let mut reading = Reading { ends_at, ..self.read_count(period) };
+                reading.note_other(self.units(last), || earlier_end);
+                reading
             }
-            None => Reading { ends_at: self.open_until(period, now), ..self.read_count(period) },
         }
     }
 
