@@ -18,21 +18,27 @@
 //! - **In two places,** each writes before it reads the other's, with a fence between.
 //! - **In two windows or sub-buckets,** step 4 proves that the earlier charge was made before the
 //!   later one began, and so before the later hit's step 1.
+//! - **In two fixed windows that overlap,** because one's opener stalled until the next period, step 4
+//!   reads the other window after the fence. A hit in the earlier starts over if it finds the later,
+//!   and a hit in the later does if the earlier's count has changed.
 //!
 //! By step 3, no hit is admitted through the overflow once the period's count has been started. If its
 //! starter then finds the key's share empty, it marks the count as *whole*, and later hits skip the
 //! overflow. That is why the floors of a flood do not touch a client that came before it.
 //!
 //! A charge that will be taken back can get a racing hit denied. A process that dies leaves its
-//! charge. Neither admits anybody.
+//! charge, and so does a hit that step 5 denies in a log. None of these admits anybody.
+//!
+//! `loom-tests/tests/models/storage/` has a model for each of these races.
 
 use std::cell::Cell;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ratecell::Receipt;
 
 use super::earlier::Inherited;
+use super::fence;
 use super::notices::Notices;
 use super::overflow::Share;
 use super::roll::Roll;
@@ -263,8 +269,8 @@ impl Budget<'_> {
             let receipt = self.start(details, detail, self.stamp(units, now))?;
             Charge { used: units, receipt, kept: 0, is_stamp: true }
         } else if let Some((_, Some(_))) = reading.detail {
-            let (sum, receipt) = details.add(detail, number).ok_or(Miss::Refused)?;
-            Charge::new(Count::in_number(sum).units, receipt, number)
+            let (sum, receipt) = Self::add(details, detail, number)?;
+            Charge::new(sum.units, receipt, number)
         } else {
             let whole = if reading.others == 0 { Count::WHOLE } else { 0 };
             Charge::new(units, self.start(details, detail, number + whole)?, number)
@@ -285,13 +291,15 @@ impl Budget<'_> {
 
     fn add_to_count(&self, reading: &Reading<'_>, units: u64) -> Result<Charge, Miss> {
         let number = Count::number_for(units);
-        let (sum, receipt) = self.window.counts.add(reading.entry, number).ok_or(Miss::Refused)?;
-        Ok(Charge::new(self.used_with(Some(Count::in_number(sum))), receipt, number))
+        let (sum, receipt) = Self::add(&self.window.counts, reading.entry, number)?;
+        Ok(Charge::new(self.used_with(Some(sum)), receipt, number))
     }
 
     fn charge_overflow(&self, reading: &Reading<'_>, units: u64) -> Result<Charge, Miss> {
         let charged = self.share.as_ref().and_then(|share| share.charge(units));
         let (used, receipt) = charged.ok_or(Miss::Refused)?;
+        // With the fences in `start` and `add`.
+        fence(Ordering::SeqCst);
         self.enter_on_roll();
         let charge = Charge { used, receipt, kept: 0, is_stamp: false };
         Self::unless_started(&self.window.counts, reading.entry, charge)
@@ -300,7 +308,7 @@ impl Budget<'_> {
     fn start(&self, tallies: &Tallies, entry: Entry<'_>, number: u64) -> Result<Receipt, Miss> {
         match tallies.start(entry, number) {
             Ok(receipt) => {
-                // With the fence in `unless_started`.
+                // With the fences in `add` and `charge_overflow`.
                 fence(Ordering::SeqCst);
                 self.enter_on_roll();
                 Ok(receipt)
@@ -313,10 +321,15 @@ impl Budget<'_> {
         }
     }
 
+    fn add(tallies: &Tallies, entry: Entry<'_>, number: u64) -> Result<(Count, Receipt), Miss> {
+        let (sum, receipt) = tallies.add(entry, number).ok_or(Miss::Refused)?;
+        // With the fence of any other charge. The entry's starter may not have come to its own yet.
+        fence(Ordering::SeqCst);
+        Ok((Count::in_number(sum), receipt))
+    }
+
     /// For a charge that was made elsewhere because `entry` had no room.
     fn unless_started(tallies: &Tallies, entry: Entry<'_>, charge: Charge) -> Result<Charge, Miss> {
-        // With the fence in `start`.
-        fence(Ordering::SeqCst);
         if tallies.number(entry).is_none() {
             return Ok(charge);
         }

@@ -26,6 +26,8 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::mem::take;
 use std::path::PathBuf;
+// The modules take it from here, so that the model checker can put its own in its place.
+use std::sync::atomic::fence;
 
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;

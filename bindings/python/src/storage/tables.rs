@@ -15,7 +15,7 @@
 
 use std::cell::Cell;
 use std::path::PathBuf;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ratecell::{Builder, Clock, Error, Limiter};
@@ -23,6 +23,7 @@ use ratecell::{Builder, Clock, Error, Limiter};
 use super::budget::Budget;
 use super::directory::{Attempt, Failure, Opened};
 use super::earlier::Earlier;
+use super::fence;
 use super::notices::Notices;
 use super::overflow::{CLASSES, Class, Overflow, Share};
 use super::roll::Roll;
