@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+SOURCES = ["src", "bindings/python/src/storage"]
 SECONDS_PER_MODEL = 300
 # A model's own verdicts. A crash, a timeout or a search that misses an answer is none.
 VERDICT = re.compile(r"no order of the steps|the requirement fails|a thread spins|`left == right`")
@@ -61,7 +62,8 @@ class Models:
         self.scratch = tempfile.TemporaryDirectory()
         root = Path(self.scratch.name)
         package = root / "loom-tests"
-        shutil.copytree(HERE.parent / "src", root / "src")
+        for source in SOURCES:
+            shutil.copytree(HERE.parent / source, root / source)
         shutil.copytree(HERE, package, ignore=shutil.ignore_patterns("target"))
         change(root)
         with (package / "atomics/src/lib.rs").open("a") as atomics:

@@ -14,4 +14,4 @@ mod atomics;
 mod memory;
 
 pub use atomics::{AtomicBool, AtomicU64};
-pub use memory::{clear, explore, fence, is_racing, killed_after, race};
+pub use memory::{clear, explore, fence, is_racing, killed_after, on_a_large_stack, race};

@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering::{self, Relaxed};
 use std::sync::{Arc, Mutex};
 
 use loom::sync::atomic::AtomicU64;
-use loom::thread::ThreadId;
+use loom::thread::{JoinHandle, ThreadId};
 
 /// No model comes near this unless a thread spins, waiting for one that is stopped.
 const MAX_STEPS: usize = 1_000;
+/// Four times loom's default. It slows a search by a few percent.
+const LARGE_STACK_WORDS: usize = 0x4000;
 
 #[derive(Default)]
 struct Memory {
@@ -31,6 +33,7 @@ struct Race {
 }
 
 thread_local!(static MEMORY: RefCell<Memory> = RefCell::default());
+thread_local!(static HAS_LARGE_STACKS: Cell<bool> = const { Cell::new(false) });
 
 /// Frees all words. Nothing made before the call may be used after it.
 pub fn clear() {
@@ -60,6 +63,22 @@ pub fn explore(
     *search.1.lock().unwrap()
 }
 
+fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    match HAS_LARGE_STACKS.get() {
+        true => loom::thread::Builder::new().stack_size(LARGE_STACK_WORDS).spawn(work).unwrap(),
+        false => loom::thread::spawn(work),
+    }
+}
+
+/// The stack on which [`explore`] runs a model is small, and its size cannot be set. The threads of a
+/// [`race`] within `work` get large stacks too.
+pub fn on_a_large_stack<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    HAS_LARGE_STACKS.set(true);
+    let result = spawn(work).join().unwrap();
+    HAS_LARGE_STACKS.set(false);
+    result
+}
+
 /// Runs each of `threads` as a loom thread, and returns their results. Call it within [`explore`].
 ///
 /// Up to `stale_loads` loads return an outdated value, in every way that the memory model allows.
@@ -80,7 +99,7 @@ pub fn race<T: Send + 'static>(
     });
     let mut threads: Vec<_> = threads.into_iter().collect();
     threads.rotate_left(first);
-    let running: Vec<_> = threads.into_iter().map(loom::thread::spawn).collect();
+    let running: Vec<_> = threads.into_iter().map(spawn).collect();
     let mut results: Vec<T> = running.into_iter().map(|thread| thread.join().unwrap()).collect();
     results.rotate_right(first);
     MEMORY.with_borrow_mut(|memory| memory.race = None);

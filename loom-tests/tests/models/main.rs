@@ -18,6 +18,7 @@ mod reloads;
 mod rings;
 mod slots;
 mod spans;
+mod storage;
 mod world;
 
 // What the files that `backlog` and `spans` compile import from their own crate.

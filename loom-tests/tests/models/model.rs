@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use loom_atomics::on_a_large_stack;
 use ratecell::{Decision, Outcome, Quota};
 
 use crate::world::World;
@@ -27,7 +28,7 @@ impl From<Decision> for Answer {
     }
 }
 
-pub type Step = fn(&World) -> Answer;
+pub type Step<W = World> = fn(&W) -> Answer;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct History {
@@ -44,19 +45,20 @@ impl History {
 }
 
 #[must_use]
-pub struct Model {
-    set_up: Box<dyn Fn() -> World + Send + Sync>,
-    threads: Vec<&'static [Step]>,
-    afterwards: &'static [Step],
+pub struct Model<W: 'static = World> {
+    set_up: Box<dyn Fn() -> W + Send + Sync>,
+    threads: Vec<&'static [Step<W>]>,
+    afterwards: &'static [Step<W>],
     is_tolerated: fn(&History) -> bool,
     is_required: fn(&History) -> bool,
     preemptions: usize,
     stale_loads: usize,
     only_the_first_stops: bool,
+    needs_a_large_stack: bool,
 }
 
-impl Model {
-    pub fn new(set_up: impl Fn() -> World + Send + Sync + 'static) -> Self {
+impl<W: Send + Sync> Model<W> {
+    pub fn new(set_up: impl Fn() -> W + Send + Sync + 'static) -> Self {
         Self {
             set_up: Box::new(set_up),
             threads: vec![],
@@ -66,21 +68,22 @@ impl Model {
             preemptions: 2,
             stale_loads: 2,
             only_the_first_stops: false,
+            needs_a_large_stack: false,
         }
     }
 
-    pub fn thread(mut self, steps: &'static [Step]) -> Self {
+    pub fn thread(mut self, steps: &'static [Step<W>]) -> Self {
         self.threads.push(steps);
         self
     }
 
     /// So many threads with the same steps.
-    pub fn threads(mut self, count: usize, steps: &'static [Step]) -> Self {
+    pub fn threads(mut self, count: usize, steps: &'static [Step<W>]) -> Self {
         self.threads.extend(std::iter::repeat_n(steps, count));
         self
     }
 
-    pub fn afterwards(self, afterwards: &'static [Step]) -> Self {
+    pub fn afterwards(self, afterwards: &'static [Step<W>]) -> Self {
         Self { afterwards, ..self }
     }
 
@@ -110,6 +113,11 @@ impl Model {
         Self { only_the_first_stops: true, preemptions: 1, stale_loads: 0, ..self }
     }
 
+    /// For a set-up of many tables. It costs each execution another thread.
+    pub fn on_a_large_stack(self) -> Self {
+        Self { needs_a_large_stack: true, ..self }
+    }
+
     pub fn check(mut self) {
         if !self.only_the_first_stops {
             self.preemptions += setting("LOOM_MORE_PREEMPTIONS");
@@ -122,15 +130,18 @@ impl Model {
             if is_symmetric || self.only_the_first_stops { 1 } else { self.threads.len() };
         let (preemptions, started) = (self.preemptions, Instant::now());
         let unreached = Arc::new(Mutex::new(serial.clone()));
-        let left = unreached.clone();
+        let (left, model) = (unreached.clone(), Arc::new(self));
         let executions = loom_atomics::explore(preemptions, starters, move |first| {
-            let history = self.race(first);
+            let history = match model.clone() {
+                it if it.needs_a_large_stack => on_a_large_stack(move || it.race(first)),
+                it => it.race(first),
+            };
             assert!(
-                serial.contains(&history) || (self.is_tolerated)(&history),
+                serial.contains(&history) || (model.is_tolerated)(&history),
                 "no order of the steps gives\n  {history:?}\nThey give{}",
                 listed(&serial),
             );
-            assert!((self.is_required)(&history), "the requirement fails in\n  {history:?}");
+            assert!((model.is_required)(&history), "the requirement fails in\n  {history:?}");
             left.lock().unwrap().remove(&history);
         });
         let unreached = unreached.lock().unwrap();
@@ -138,7 +149,7 @@ impl Model {
         println!("{executions} executions in {:.1?}", started.elapsed());
     }
 
-    fn fresh_world(&self) -> World {
+    fn fresh_world(&self) -> W {
         loom_atomics::clear();
         (self.set_up)()
     }
@@ -184,7 +195,7 @@ fn setting(name: &str) -> usize {
     std::env::var(name).map_or(0, parse)
 }
 
-fn run(steps: &[Step], world: &World) -> Vec<Answer> {
+fn run<W>(steps: &[Step<W>], world: &W) -> Vec<Answer> {
     steps.iter().map(|step| step(world)).collect()
 }
 
