@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import multiprocessing
 import pickle
 import random
@@ -318,6 +319,50 @@ def test_a_pickled_storage_shares_the_counts(tmp_path: Path) -> None:
 def test_a_bad_uri_is_refused_at_set_up(rest: str, words: str, tmp_path: Path) -> None:
     with pytest.raises(ConfigurationError, match=words):
         storage_from_string("ratecell://" + rest.format(tmp_path))
+
+
+@each_strategy
+@pytest.mark.parametrize("period", ["second", "hour"])
+def test_at_a_full_table_a_hit_passes_if_its_test_did(strategy, period, tmp_path, monkeypatch):
+    clock, chance = ManualClock(), random.Random(1)
+    monkeypatch.setattr(time, "time", clock.time)
+    limiter = limiter_in(tmp_path, strategy, clock=clock)
+    items = [parse(f"{count}/{period}") for count in (7, 300, 1000, 2500, 70_000)]
+    for wave in range(4):
+        for client in range(1500):
+            item = chance.choice(items)
+            limiter.hit(item, f"{wave} {client}", cost=item.amount // chance.randint(3, 7))
+        for client, item in itertools.product("abcdefgh", items):
+            for share in 3, 2, 1:
+                cost = limiter.get_window_stats(item, client).remaining // share
+                assert not (cost and limiter.test(item, client, cost=cost)) or limiter.hit(
+                    item, client, cost=cost
+                ), (wave, client, item)
+        clock.advance(items[0].get_expiry() * 0.7)
+
+
+@pytest.mark.parametrize("strategy", ["fixed-window", "moving-window"])
+def test_at_a_full_table_a_client_passes_at_its_reset_time(strategy, tmp_path):
+    clock, item = ManualClock(), parse("10/minute")
+    limiter = limiter_in(tmp_path, strategy, clock=clock)
+    clock.advance(20)
+    for client in range(1500):
+        limiter.hit(parse("5/day"), str(client))
+    resets = []
+    for client in map("new {}".format, range(60)):
+        while limiter.hit(item, client):
+            pass
+        resets.append((limiter.get_window_stats(item, client).reset_time, client))
+    for reset, client in sorted(resets):
+        clock.advance(max(reset + 0.001 - clock.time(), 0))
+        assert limiter.test(item, client), client
+
+
+def test_a_fixed_window_of_seven_years_can_be_cleared(tmp_path):
+    limiter, item = limiter_in(tmp_path, "fixed-window"), parse("1 per 7 years")
+    assert limiter.hit(item)
+    limiter.clear(item)
+    assert limiter.hit(item)
 
 
 def test_log_bytes_is_the_least_room(tmp_path: Path) -> None:

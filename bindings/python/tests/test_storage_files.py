@@ -196,6 +196,31 @@ def test_a_removed_directory_is_made_again_beside_the_files_that_workers_still_h
         assert sum(worker.hit(item) for worker in workers * 10) == 10
 
 
+def test_running_workers_join_a_remade_directory_without_growing_it(tmp_path: Path) -> None:
+    clock, item, directory = ManualClock(), parse("10/hour"), tmp_path / "app"
+    large = limiter_in(directory, "fixed-window", capacity=1000, clock=clock)
+    shutil.rmtree(directory)
+    small = limiter_in(directory, "fixed-window", clock=clock)
+    pool = (directory / "pool").stat().st_ino
+    clock.advance(1)
+    assert sum(worker.hit(item) for worker in [large, small] * 10) == 10
+    assert (directory / "pool").stat().st_ino == pool
+
+
+def test_a_worker_that_could_not_make_the_directory_joins_at_once_when_another_has(
+    tmp_path: Path,
+) -> None:
+    clock, item, directory = ManualClock(), parse("10/hour"), tmp_path / "app"
+    first = limiter_in(directory, "fixed-window", clock=clock)
+    shutil.rmtree(directory)
+    directory.touch()
+    clock.advance(1)
+    assert first.hit(item, "bob")
+    directory.unlink()
+    second = limiter_in(directory, "fixed-window", clock=clock)
+    assert sum(worker.hit(item) for worker in [first, second] * 10) == 10
+
+
 def test_a_directory_that_cannot_be_made_again_fails_the_check_and_no_request(
     tmp_path: Path, caplog: pytest.LogCaptureFixture
 ) -> None:

@@ -148,10 +148,11 @@ impl Budget<'_> {
         let (inherited, overflowed) = (self.inherited.usage(), self.overflowed_for_a_hit(&reading));
         let in_overflow = self.share.as_ref().filter(|_| overflowed > 0).map(Share::left);
         let in_pool = reading.ends_at.map(|end| end.saturating_sub(now));
-        let lefts = [in_pool, in_overflow, inherited.as_ref().map(|usage| usage.left)];
+        let first = in_pool.into_iter().chain(inherited.as_ref().map(|usage| usage.left)).min();
         Usage {
             used: reading.used() + overflowed + inherited.map_or(0, |usage| usage.used),
-            left: lefts.into_iter().flatten().min().unwrap_or_default(),
+            // The overflow may be all that denies, so a client is never told to come before its end.
+            left: first.max(in_overflow).unwrap_or_default(),
         }
     }
 

@@ -51,7 +51,7 @@ impl fmt::Display for Failure {
 }
 
 /// A file's device and inode.
-type Identity = (u64, u64);
+pub(super) type Identity = (u64, u64);
 
 /// The files that a set of tables is mapped from.
 #[derive(Default)]
@@ -139,7 +139,7 @@ impl Drop for Attempt<'_> {
 }
 
 #[cfg(unix)]
-fn identity(path: &Path) -> io::Result<Identity> {
+pub(super) fn identity(path: &Path) -> io::Result<Identity> {
     use std::os::unix::fs::MetadataExt;
 
     fs::symlink_metadata(path).map(|file| (file.dev(), file.ino()))
@@ -165,7 +165,7 @@ fn make_private(directory: &Path, user: u32) -> Result<(), Failure> {
 }
 
 #[cfg(not(unix))]
-fn identity(_: &Path) -> io::Result<Identity> {
+pub(super) fn identity(_: &Path) -> io::Result<Identity> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

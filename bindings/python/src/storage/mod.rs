@@ -93,7 +93,8 @@ impl Counts {
                 [Layout::Fixed, Layout::of_moving_window(terms)].map(|layout| (layout, terms))
             });
             for (layout, terms) in Vec::from_iter(named.chain(counts.unnamed.iter().copied())) {
-                counts.change(Name { key, layout, terms }, |budget| budget.forget())?;
+                // That fails only for a period that is too long for the layout, which then has no count.
+                let _ = counts.change(Name { key, layout, terms }, |budget| budget.forget());
             }
             Ok(())
         })

@@ -95,6 +95,14 @@ impl Scale {
         }
     }
 
+    /// The most units that cost no more than `budget`.
+    fn units_for(self, budget: u64) -> u64 {
+        match self {
+            Self::Price(price) => budget / price,
+            Self::Ratio { count, limit } => budget * limit / count,
+        }
+    }
+
     fn units_in(self, cost: u64) -> u64 {
         match self {
             Self::Price(price) => cost / price,
@@ -127,11 +135,14 @@ impl<'a, K: Key> Share<'a, K> {
         self.overflow.table.peek_n(&self.key, 0).reset_after()
     }
 
-    /// What a hit that came here would find used: the whole limit if it would be refused.
+    /// The limit, less the largest amount that a hit which came here could be charged.
     pub(super) fn used_before_a_hit(&self) -> u64 {
         let decision = self.overflow.table.peek_n(&self.key, self.scale.cost_of(1));
         match decision.outcome() {
-            Outcome::Allowed => self.used_in(&decision),
+            Outcome::Allowed => self
+                .limit
+                .saturating_sub(self.scale.units_for(decision.remaining()))
+                .max(self.used_in(&decision)),
             _ => self.limit,
         }
     }
@@ -140,7 +151,9 @@ impl<'a, K: Key> Share<'a, K> {
     pub(super) fn charge(&self, amount: u64) -> Option<(u64, Receipt)> {
         let cost = self.scale.cost_of(amount);
         let receipt = self.overflow.ledger.charge(&self.key, cost).ok()?;
-        Some((self.used_in(&receipt.decision()), receipt))
+        // The earlier cost alone is converted. Rounding the sum could add a unit that no test has shown.
+        let before = receipt.decision().limit() - receipt.decision().remaining() - cost;
+        Some((self.scale.units_in(before) + amount, receipt))
     }
 
     pub(super) fn forget(&self) {

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use ratecell::Error;
 
 use super::budget::Budget;
-use super::directory::Failure;
-use super::tables::{Settings, Tables};
+use super::directory::{Failure, Identity};
+use super::tables::{Occasion, Settings, Tables};
 use super::windows::Name;
 
 /// How often the files are looked for, which takes a system call for each.
@@ -23,6 +23,8 @@ pub(super) struct Store {
     tables: Tables,
     look_at: Duration,
     retry_at: Duration,
+    /// What the last attempt that failed found at the pool's path. Another file is tried at once.
+    failed_on: Option<Identity>,
     review_at: Duration,
     warned_at: Option<Instant>,
     /// For the caller to log.
@@ -34,7 +36,7 @@ impl Store {
         settings: Settings,
         user: impl Fn() -> u32 + Send + Sync + 'static,
     ) -> Result<Self, Failure> {
-        let tables = Tables::open(&settings, user(), false)?;
+        let tables = Tables::open(&settings, user(), Occasion::Start)?;
         let now = tables.notices.now();
         let mut store = Self {
             settings,
@@ -42,6 +44,7 @@ impl Store {
             tables,
             look_at: now + LOOK_EVERY,
             retry_at: Duration::ZERO,
+            failed_on: None,
             review_at: now + REVIEW_EVERY,
             warned_at: None,
             warnings: Vec::new(),
@@ -121,7 +124,10 @@ impl Store {
     fn look_for_files(&mut self, now: Duration) {
         self.look_at = now + LOOK_EVERY;
         if self.tables.opened.is_outdated() {
-            self.move_to(|it| Tables::open(&it.settings, (it.user)(), true));
+            if !self.move_to(|it| Tables::open(&it.settings, (it.user)(), Occasion::Rejoin)) {
+                // Another process may make the files at any moment.
+                self.look_at = now;
+            }
         } else if self.tables.earlier.is_present && now >= self.review_at {
             self.review_at = now + REVIEW_EVERY;
             // A file that could be opened at start-up stays open while it has counts.
@@ -132,8 +138,8 @@ impl Store {
     /// Whether it has moved. If not, it goes on with the tables that it has, so that no request fails.
     #[cold]
     fn move_to(&mut self, open: impl FnOnce(&Self) -> Result<Tables, Failure>) -> bool {
-        let now = self.tables.notices.now();
-        if now < self.retry_at {
+        let (now, pool_file) = (self.tables.notices.now(), self.settings.pool_file());
+        if now < self.retry_at && pool_file == self.failed_on {
             return false;
         }
         match open(self) {
@@ -145,7 +151,7 @@ impl Store {
                 true
             }
             Err(failure) => {
-                self.retry_at = now + RETRY_AFTER;
+                (self.retry_at, self.failed_on) = (now + RETRY_AFTER, pool_file);
                 self.warnings.push(format!(
                     "cannot open the tables in {} again, so this process may count apart from \
                      others: {failure}",

@@ -21,7 +21,7 @@ use std::time::Duration;
 use ratecell::{Builder, Clock, Error, Limiter};
 
 use super::budget::Budget;
-use super::directory::{Attempt, Failure, Opened};
+use super::directory::{Attempt, Failure, Identity, Opened, identity};
 use super::earlier::Earlier;
 use super::fence;
 use super::notices::Notices;
@@ -46,7 +46,21 @@ pub(super) struct Settings {
     pub(super) clock: Clock,
 }
 
+/// Why a process opens the tables.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Occasion {
+    Start,
+    /// Its files have been removed or replaced. It joins a pool of any size, since a growth that fails
+    /// would leave it counting apart.
+    Rejoin,
+}
+
 impl Settings {
+    /// The file that the pool's path has now.
+    pub(super) fn pool_file(&self) -> Option<Identity> {
+        identity(&self.directory.join(Part::Pool.name())).ok()
+    }
+
     fn entries(&self) -> usize {
         self.capacity.saturating_mul(ENTRIES / 1_000).div_ceil(100)
     }
@@ -66,14 +80,19 @@ impl Tables {
     ///
     /// Lack of room is an error, unless files that will go may be holding that room: the first
     /// release's, or those of a directory that was removed. The pool is then made smaller.
-    pub(super) fn open(settings: &Settings, user: u32, was_removed: bool) -> Result<Self, Failure> {
-        let (wanted, mut may_be_cramped) = (settings.entries(), was_removed);
-        let failure = match Self::open_sized(settings, user, wanted, &mut may_be_cramped) {
-            Err(failure) if failure.lacks_room && may_be_cramped => failure,
-            opened => return opened,
-        };
+    pub(super) fn open(
+        settings: &Settings,
+        user: u32,
+        occasion: Occasion,
+    ) -> Result<Self, Failure> {
+        let (wanted, mut may_be_cramped) = (settings.entries(), occasion == Occasion::Rejoin);
+        let failure =
+            match Self::open_sized(settings, user, (wanted, occasion), &mut may_be_cramped) {
+                Err(failure) if failure.lacks_room && may_be_cramped => failure,
+                opened => return opened,
+            };
         let smaller = FRACTIONS.into_iter().find_map(|fraction| {
-            Self::open_sized(settings, user, wanted.div_ceil(fraction), &mut false).ok()
+            Self::open_sized(settings, user, (wanted.div_ceil(fraction), occasion), &mut false).ok()
         });
         smaller.inspect(|tables| tables.notices.note_cramped(wanted)).ok_or(failure)
     }
@@ -81,13 +100,13 @@ impl Tables {
     /// The tables that have been announced to replace these.
     pub(super) fn open_successor(&self, settings: &Settings, user: u32) -> Result<Self, Failure> {
         let entries = self.successor().unwrap_or(self.pool.table.capacity());
-        Self::open_sized(settings, user, entries, &mut false)
+        Self::open_sized(settings, user, (entries, Occasion::Start), &mut false)
     }
 
     fn open_sized(
         Settings { directory, clock, .. }: &Settings,
         user: u32,
-        entries: usize,
+        (entries, occasion): (usize, Occasion),
         may_be_cramped: &mut bool,
     ) -> Result<Self, Failure> {
         let mut attempt = Attempt::begin(directory, clock, user)?;
@@ -105,6 +124,7 @@ impl Tables {
 
         while let outgrown = pool.capacity()
             && outgrown < entries
+            && occasion == Occasion::Start
         {
             let larger = notices.announce_successor(outgrown, entries);
             // With the fence in `successor`.

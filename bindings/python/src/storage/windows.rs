@@ -23,8 +23,8 @@ use ratecell::key::KeyWriter;
 use super::tally::{Tallies, Tally};
 use super::terms::{Terms, whole_seconds};
 
-/// The largest limit whose moving window is exact. With these two, 10,000 clients under three limits
-/// take at most 660,000 entries, which the default pool has room for.
+/// The largest limit whose moving window is exact. A longer log or more sub-buckets would let 10,000
+/// busy clients under three limits fill the default pool.
 const LONGEST_LOG: u64 = 20;
 const SUB_BUCKETS: u32 = 15;
 

@@ -42,6 +42,12 @@ pub(super) mod directory {
 
     pub struct Opened;
 
+    pub type Identity = ();
+
+    pub fn identity(_: &Path) -> Result<Identity, Failure> {
+        Ok(())
+    }
+
     impl Opened {
         pub fn is_outdated(&self) -> bool {
             false
