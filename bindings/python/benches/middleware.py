@@ -186,11 +186,11 @@ def microseconds_each(start: Callable[[str], Pass]) -> float:
 def main() -> None:
     for title, rows in TABLES.items():
         rounds = [{name: microseconds_each(it) for name, it in rows.items()} for _ in range(ROUNDS)]
-        print(f"\n| {title} | Microseconds | Added |\n|---|--:|--:|")
+        print(f"\n| {title} | Microseconds |\n|---|--:|")
         for name in rows:
-            time_taken = statistics.median(times[name] for times in rounds)
-            added = statistics.median(times[name] - times.get("alone", 0) for times in rounds)
-            print(f"| {name} | {time_taken:.2f} | {added:.2f} |")
+            is_added = "alone" in rows and name != "alone"
+            each = (times[name] - (times["alone"] if is_added else 0) for times in rounds)
+            print(f"| {name} | {'+' if is_added else ''}{statistics.median(each):.2f} |")
 
 
 if __name__ == "__main__":
