@@ -40,19 +40,19 @@ impl Answer {
     /// For a decision of a limiter with this quota, which the fields call `default`.
     pub fn of_decision(decision: &Decision, quota: Quota, fields: Fields) -> Self {
         let limit = LimitVerdict { name: "default", quota: &quota, enforced: true, decision };
-        Self::of(&limit, fields, Clock::default().unix_time())
+        Self::of(&limit, fields, || Clock::default().unix_time())
     }
 
     /// For a policy's verdict. As in the layer, one that has [no address](crate::policy::Status::NoAddress)
     /// is refused with 500.
     pub fn of_verdict(verdict: &Verdict, fields: Fields) -> Self {
-        Self::of_verdict_at(verdict, fields, verdict.policy.clock.unix_time())
+        Self::of(verdict, fields, || verdict.policy.clock.unix_time())
     }
 
     /// [`of_verdict`](Self::of_verdict), for a verdict that was given a while ago. `X-RateLimit-Reset`
     /// counts from `judged_at`, which is the [`unix_time`](Clock::unix_time) of the check.
     pub fn of_verdict_at(verdict: &Verdict, fields: Fields, judged_at: Duration) -> Self {
-        Self::of(verdict, fields, judged_at)
+        Self::of(verdict, fields, || judged_at)
     }
 
     /// The layer's 500 for a request whose headers show that `peer` is [a proxy](Cause::UnnamedProxy),
@@ -71,12 +71,16 @@ impl Answer {
         Self { cause: Some(cause), response }
     }
 
-    fn of(judgement: &impl Judgement, fields: Fields, judged_at: Duration) -> Self {
+    fn of(
+        judgement: &impl Judgement,
+        fields: Fields,
+        unix_time: impl FnOnce() -> Duration,
+    ) -> Self {
         let (cause, response) = match judgement.binding() {
             Ok(None) => (None, Response::default()),
             Ok(Some(decision)) if decision.is_allowed() => {
                 let (mut stamp, mut response) = (Stamp::default(), Response::default());
-                stamp.fill(fields, decision, None, judgement.limits(), || judged_at);
+                stamp.fill(fields, decision, None, judgement.limits(), unix_time);
                 stamp.write(response.headers_mut());
                 (None, response)
             }
@@ -85,7 +89,7 @@ impl Answer {
                 let (get, limits) = (Request::new(()), judgement.limits());
                 (
                     Some(Cause::of(denial)),
-                    refuse(&Head::from(&get), denial, limits, (fields, || judged_at), None),
+                    refuse(&Head::from(&get), denial, limits, (fields, unix_time), None),
                 )
             }
             Err(cause) => return Self::outright(cause),

@@ -7,7 +7,9 @@ True
 `import ratecell.limits` adds the storage `ratecell://` to the `limits` package.
 """
 
-from . import asgi, wsgi
+import atexit
+
+from . import _native, asgi, wsgi
 from ._native import (
     Decision,
     JointReceipt,
@@ -37,3 +39,5 @@ __all__ = [
     "verdict_of",
     "wsgi",
 ]
+
+atexit.register(_native.save_all)

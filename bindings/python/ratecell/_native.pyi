@@ -23,6 +23,7 @@ __all__ = [
     "Receipt",
     "Verdict",
     "__version__",
+    "save_all",
     "verdict_of",
 ]
 __version__: str
@@ -315,6 +316,7 @@ class Verdict:
     def __enter__(self) -> Self: ...
     def __exit__(self, _kind: object, _error: object, _traceback: object, /) -> None: ...
 
+def save_all() -> None: ...
 def verdict_of(scope_or_environ: Mapping[str, Any], /) -> Verdict:
     """The verdict on a request that has passed a middleware."""
 
@@ -346,7 +348,6 @@ class Middleware(Generic[_App, _Call]):
     def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     @property
     def app(self) -> _App: ...
-    def _save(self) -> None: ...
     def _admit_asgi(
         self, scope: _Call
     ) -> Passage | tuple[int, list[tuple[bytes, bytes]], bytes]: ...

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from ._native import Middleware, Passage
+from ._native import Middleware, Passage, save_all
 
 __all__ = ["RateLimitMiddleware"]
 
@@ -32,7 +32,7 @@ class RateLimitMiddleware(Middleware[App, Scope]):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] not in ("http", "websocket"):
-            return await self._live(scope, receive, send)
+            return await self.app(scope, receive, _saving_at_shutdown(send))
         if self._root_path:
             scope["root_path"] = self._root_path
         passage = self._admit_asgi(scope)
@@ -66,28 +66,27 @@ class RateLimitMiddleware(Middleware[App, Scope]):
         finally:
             passage.close()
 
-    async def _live(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Saves at the end of a lifespan, since uvicorn then dies of its signal and skips `atexit`."""
-
-        async def send_on(message: Message) -> None:
-            try:
-                if message["type"].startswith("lifespan.shutdown."):
-                    self._save()
-            finally:
-                await send(message)
-
-        await self.app(scope, receive, send_on)
-
     @cached_property
     def _root_path(self) -> str:
-        """That of a `FastAPI(root_path=...)` inside, which puts it in the scope too late for rules."""
+        """The root path of a FastAPI app inside. FastAPI sets it only after the rules have run."""
         app = self.app
         for _ in range(_MOST_WRAPPERS):
-            # By the class, since Quart has a directory under this name.
+            # Only FastAPI's, since Quart's `root_path` is a directory on the disk.
             if any(kind.__name__ == "FastAPI" for kind in type(app).__mro__):
                 return getattr(app, "root_path", "")
             app = getattr(app, "app", app)
         return ""
+
+
+def _saving_at_shutdown(send: Send) -> Send:
+    """After SIGTERM, uvicorn ends the lifespan and then dies of the signal, which skips `atexit`."""
+
+    def send_on(message: Message) -> Awaitable[None]:
+        if message["type"].startswith("lifespan.shutdown."):
+            save_all()
+        return send(message)
+
+    return send_on
 
 
 async def _answer_nobody(scope: Scope, send: Send) -> None:
@@ -117,7 +116,7 @@ async def _hold(passage: Passage, receive: Receive) -> Receive | None:
 
     A server tells of that only through `receive`, so the messages before it are kept for later.
     """
-    # Here, because it takes longer to import than all the rest of the package.
+    # Imported late, because it takes longer to load than all the rest of the package.
     import asyncio
 
     early: deque[Message] = deque()

@@ -63,12 +63,7 @@ impl<'a> Key<'a> {
             let too_wide = |_| PyValueError::new_err("a key must fit a signed 128-bit number");
             narrow.or_else(|_| number.extract()).map(Self::Number).map_err(too_wide)
         } else if let Ok(text) = key.cast::<PyString>() {
-            // A client can put half a surrogate pair into JSON. That is a key like any other.
-            let encoded = || text.call_method1("encode", ("utf-8", "surrogatepass"))?.extract();
-            match text.to_str() {
-                Ok(text) => Ok(Self::Bytes(text.as_bytes().into())),
-                Err(_) => encoded().map(|bytes: Vec<u8>| Self::Bytes(bytes.into())),
-            }
+            text_as_key(text).map(Self::Bytes)
         } else if let Ok(bytes) = key.cast::<PyBytes>() {
             Ok(Self::Bytes(bytes.as_bytes().into()))
         } else if let Some(address) = packed_address(key)? {
@@ -87,6 +82,16 @@ impl<'a> Key<'a> {
             Self::Number(number) => Key::Number(number),
             Self::Address(address) => Key::Address(address),
             Self::Tuple(fields) => Key::Tuple(fields),
+        }
+    }
+}
+
+/// A client can put half a surrogate pair into JSON. That is a key like any other.
+pub(crate) fn text_as_key<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
+    match text.to_str() {
+        Ok(text) => Ok(text.as_bytes().into()),
+        Err(_) => {
+            text.call_method1("encode", ("utf-8", "surrogatepass"))?.extract().map(Cow::Owned)
         }
     }
 }
@@ -128,6 +133,13 @@ pub(crate) fn one_for_each<T>(what: &str, given: Vec<T>, limits: usize) -> PyRes
         "there must be one {what} for each of the {limits} limits, and the list has {}",
         given.len()
     )))
+}
+
+pub(crate) fn billing_day(value: &Bound<'_, PyAny>) -> PyResult<u8> {
+    match whole_number(value)? {
+        day @ 1..=31 => Ok(day as u8),
+        _ => Err(PyValueError::new_err(format!("a billing day is from 1 to 31, not {value}"))),
+    }
 }
 
 /// Saturates.

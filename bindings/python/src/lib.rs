@@ -29,6 +29,7 @@ mod _native {
         place::Place,
         policy::{Policy, Verdict},
         receipt::{JointReceipt, Receipt},
+        saving::save_all,
         storage::Counts,
     };
 

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
 use ratecell::{Control, Ledger, Waiter, WhenFull};
 
-use crate::arguments::{Key, exception, plain_text, whole_number};
+use crate::arguments::{Key, billing_day, exception, plain_text, whole_number};
 use crate::clock::{self, ManualClock};
 use crate::decision::Decision;
 use crate::place::{Place, max_wait, python_method};
@@ -172,7 +172,7 @@ impl Limiter {
         }
         let inner = py.detach(|| builder.build()).map_err(exception)?;
         let saved = saved_in.map(|_| inner.clone());
-        let _save_at_exit = saved.map(|it| SaveAtExit::new(py, move || it.save())).transpose()?;
+        let _save_at_exit = saved.map(|it| SaveAtExit::new(move || it.save()));
         Ok(Self { _save_at_exit, ..Self::around(py, inner, path)? })
     }
 
@@ -194,9 +194,7 @@ impl Limiter {
 
     /// The same budgets, for keys whose months start on `day`.
     fn billing_day(this: &Bound<'_, Self>, day: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let number = whole_number(day)?.try_into().map_err(|_| {
-            PyValueError::new_err(format!("a billing day is from 1 to 31, not {day}"))
-        })?;
+        let number = billing_day(day)?;
         Self::derived(this, ("billing_day", day), this.get().inner.billing_day(number))
     }
 

@@ -197,12 +197,13 @@ def test_wsgi_workers_share_budgets_permits_and_reloads(options: str, tmp_path: 
     assert operator.peek(client).outcome == "limited"
 
 
-def test_a_policy_is_saved_when_uvicorn_is_stopped(tmp_path: Path) -> None:
+def test_policies_and_limiters_are_saved_when_uvicorn_is_stopped(tmp_path: Path) -> None:
     command = UVICORN.replace("4", "1") + " with_saving:app"
     for left in "2", "1":
         with serving(command, tmp_path, stop=signal.SIGTERM) as port:
             eventually(lambda: is_listening(port))
             assert get(port, "/")[1] == left
+            assert get(port, "/limiter")[1] == left
 
 
 def is_listening(port: int) -> bool:

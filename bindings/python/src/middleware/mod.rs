@@ -19,7 +19,7 @@ use ratecell::{Clock, policy};
 
 use self::hooks::Hooks;
 use self::protocol::Protocol;
-use crate::arguments::{duration, exception, whole_number};
+use crate::arguments::{billing_day, duration, exception, whole_number};
 use crate::forks::hold_off;
 use crate::policy::client::{self, Who};
 use crate::policy::{Policy, Verdict};
@@ -40,7 +40,6 @@ pub(crate) struct Middleware {
     hooks: Hooks,
     fields: Fields,
     clock: Clock,
-    to_save: Option<policy::Policy>,
 }
 
 impl Middleware {
@@ -211,11 +210,10 @@ impl Middleware {
             layer = layer.cost_by(hooks.add("cost_by", function, whole_number)?);
         }
         if let Some(function) = billing_day_by {
-            layer =
-                layer.billing_day_by(hooks.add("billing_day_by", function, client::billing_day)?);
+            layer = layer.billing_day_by(hooks.add("billing_day_by", function, billing_day)?);
         }
         if let Some(function) = exempt_if {
-            // Only a `bool`, since a coroutine or a response that is returned by mistake is true too.
+            // It must give a `bool`. Any true value would do otherwise, even a coroutine given by mistake.
             let exempts = hooks.add("exempt_if", function, |it| it.extract::<bool>())?;
             layer = layer.exempt_if(move |request| exempts(request) == Some(true));
         }
@@ -236,8 +234,8 @@ impl Middleware {
             layer = layer.max_held(requests);
         }
         let layer = hold_off(app.py(), || layer.build())?.map_err(exception)?;
-        let (clock, to_save) = (policy.inner.clock().clone(), policy.to_save());
-        Ok(Self { app: app.unbind(), layer, hooks, fields, clock, to_save })
+        let clock = policy.inner.clock().clone();
+        Ok(Self { app: app.unbind(), layer, hooks, fields, clock })
     }
 
     fn _admit_asgi(&self, scope: &Bound<'_, PyDict>) -> PyResult<Py<PyAny>> {
@@ -246,11 +244,6 @@ impl Middleware {
 
     fn _admit_wsgi(&self, environ: &Bound<'_, PyDict>) -> PyResult<Py<PyAny>> {
         self.admit(environ, Protocol::Wsgi)
-    }
-
-    /// Saves the policy, if it has a directory for that.
-    fn _save(&self, py: Python<'_>) -> PyResult<()> {
-        hold_off(py, || self.to_save.iter().try_for_each(policy::Policy::save))?.map_err(exception)
     }
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {

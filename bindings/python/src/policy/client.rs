@@ -79,11 +79,3 @@ pub(crate) fn address(value: &Bound<'_, PyAny>) -> PyResult<IpAddr> {
 pub(crate) fn parse_address(text: &str) -> Option<IpAddr> {
     text.split('%').next()?.parse().ok()
 }
-
-/// A day that months can start on.
-pub(crate) fn billing_day(value: &Bound<'_, PyAny>) -> PyResult<u8> {
-    match value.extract::<i64>()? {
-        day @ 1..=31 => Ok(day as u8),
-        day => Err(PyValueError::new_err(format!("the billing day is {day}, and not 1 to 31"))),
-    }
-}

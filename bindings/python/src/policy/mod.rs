@@ -14,7 +14,7 @@ use ratecell::policy::{self, Bill, Client, PolicyConfig, Request};
 pub(crate) use verdict::Verdict;
 
 use self::client::{Grouping, Who};
-use crate::arguments::{duration, exception, whole_number};
+use crate::arguments::{self, duration, exception, whole_number};
 use crate::clock::{self, ManualClock};
 use crate::forks::hold_off;
 use crate::saving::SaveAtExit;
@@ -28,8 +28,7 @@ pub(crate) struct Policy {
     /// The file that it was first read from, if any.
     #[pyo3(get)]
     path: Option<PathBuf>,
-    /// Set if it has a directory to save in.
-    save_at_exit: Option<SaveAtExit>,
+    _save_at_exit: Option<SaveAtExit>,
 }
 
 type Optional<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
@@ -50,29 +49,24 @@ impl Policy {
         let clock = clock::or_system(clock);
         let observer = Observer::builder().clock(clock.clone()).build().map_err(exception)?;
         let mut builder = policy::Policy::builder(config).clock(clock).observer(observer.clone());
-        // Absolute, since a server may change its directory before a reload or a save.
         if let Some(directory) = state {
-            builder = builder.mapped_in(std::path::absolute(directory)?);
+            builder = builder.mapped_in(directory);
         }
         if let Some(directory) = &saved_in {
-            builder = builder.saved_in(std::path::absolute(directory)?);
+            builder = builder.saved_in(directory);
         }
+        // Absolute, since a server may change its directory before a reload.
         let path = path.map(std::path::absolute).transpose()?;
         let inner = hold_off(py, || builder.build())?.map_err(exception)?;
         log_warnings(py, &inner)?;
         let saved = saved_in.map(|_| inner.clone());
-        let save_at_exit = saved.map(|it| SaveAtExit::new(py, move || it.save())).transpose()?;
-        Ok(Self { inner, grouping, observer, path, save_at_exit })
+        let _save_at_exit = saved.map(|it| SaveAtExit::new(move || it.save()));
+        Ok(Self { inner, grouping, observer, path, _save_at_exit })
     }
 
     fn replace(&self, py: Python<'_>, config: PolicyConfig) -> PyResult<()> {
         hold_off(py, || self.inner.reload(config))?.map_err(exception)?;
         log_warnings(py, &self.inner)
-    }
-
-    /// The policy, if it is one that can be saved.
-    pub(crate) fn to_save(&self) -> Option<policy::Policy> {
-        self.save_at_exit.as_ref().map(|_| self.inner.clone())
     }
 
     fn file(&self, path: Option<PathBuf>) -> PyResult<PathBuf> {
@@ -114,7 +108,7 @@ fn request<'a>(
         request = request.address(client::address(address)?);
     }
     if let Some(day) = billing_day {
-        request = request.billing_day(client::billing_day(day)?);
+        request = request.billing_day(arguments::billing_day(day)?);
     }
     Ok(request)
 }

@@ -22,7 +22,6 @@ mod tally;
 mod terms;
 mod windows;
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::mem::take;
 use std::path::PathBuf;
@@ -38,7 +37,7 @@ use self::store::Store;
 use self::tables::Settings;
 use self::terms::Terms;
 use self::windows::{Layout, Name};
-use crate::arguments::whole_number;
+use crate::arguments::{text_as_key, whole_number};
 use crate::clock::{self, ManualClock};
 use crate::daemons;
 
@@ -87,7 +86,7 @@ impl Counts {
     }
 
     fn clear(this: &Bound<'_, Self>, key: &Bound<'_, PyString>) -> PyResult<()> {
-        let key = &*bytes_of(key)?;
+        let key = &*text_as_key(key)?;
         call(this, |counts| {
             let named = named_in(key).into_iter().flat_map(|terms| {
                 [Layout::Fixed, Layout::of_moving_window(terms)].map(|layout| (layout, terms))
@@ -106,7 +105,7 @@ impl Counts {
         expiry: f64,
         #[pyo3(from_py_with = whole_number)] amount: u64,
     ) -> PyResult<u64> {
-        let key = &*bytes_of(key)?;
+        let key = &*text_as_key(key)?;
         call(this, |counts| {
             let terms = match Terms::named_in(key) {
                 Some((limit, seconds)) if seconds == expiry => Terms::new(limit, expiry)?,
@@ -118,7 +117,7 @@ impl Counts {
 
     /// The count, and the Unix time at which the window ends.
     fn get_fixed_window(this: &Bound<'_, Self>, key: &Bound<'_, PyString>) -> PyResult<(u64, f64)> {
-        let key = &*bytes_of(key)?;
+        let key = &*text_as_key(key)?;
         call(this, |counts| {
             let unnamed = counts.unnamed.iter().filter(|(layout, _)| *layout == Layout::Fixed);
             let candidates = named_in(key).into_iter().chain(unnamed.map(|&(_, terms)| terms));
@@ -140,7 +139,7 @@ impl Counts {
         expiry: f64,
         #[pyo3(from_py_with = whole_number)] amount: u64,
     ) -> PyResult<bool> {
-        let key = &*bytes_of(key)?;
+        let key = &*text_as_key(key)?;
         call(this, |counts| {
             let terms = Terms::new(limit, expiry)?;
             let name = Name { key, layout: Layout::of_moving_window(terms), terms };
@@ -154,7 +153,7 @@ impl Counts {
         #[pyo3(from_py_with = whole_number)] limit: u64,
         expiry: f64,
     ) -> PyResult<(f64, u64)> {
-        let key = &*bytes_of(key)?;
+        let key = &*text_as_key(key)?;
         call(this, |counts| {
             let terms = Terms::new(limit, expiry)?;
             let name = Name { key, layout: Layout::of_moving_window(terms), terms };
@@ -172,7 +171,7 @@ impl Counts {
         expiry: f64,
         #[pyo3(from_py_with = whole_number)] amount: u64,
     ) -> PyResult<bool> {
-        let key = &*bytes_of(key)?;
+        let key = &*text_as_key(key)?;
         call(this, |counts| {
             let name = Name { key, layout: Layout::Sliding, terms: Terms::new(limit, expiry)? };
             Ok(counts.hit(name, amount)? <= limit)
@@ -184,7 +183,7 @@ impl Counts {
         key: &Bound<'_, PyString>,
         expiry: f64,
     ) -> PyResult<(u64, f64, u64, f64)> {
-        let key = &*bytes_of(key)?;
+        let key = &*text_as_key(key)?;
         call(this, |counts| {
             let name = counts.sliding_window(key, expiry)?;
             let Counter { previous, current, left } = counts.read(name, |it| it.counter())?;
@@ -197,7 +196,7 @@ impl Counts {
         key: &Bound<'_, PyString>,
         expiry: f64,
     ) -> PyResult<()> {
-        let key = &*bytes_of(key)?;
+        let key = &*text_as_key(key)?;
         call(this, |counts| counts.change(counts.sliding_window(key, expiry)?, |it| it.forget()))
     }
 }
@@ -265,12 +264,4 @@ fn log(warn: &Bound<'_, PyAny>, warnings: Vec<String>) -> PyResult<()> {
         daemons::call(warn, &[&PyString::new(warn.py(), &warning)])?;
     }
     Ok(())
-}
-
-/// A client can put half a surrogate pair into JSON. That is a key like any other.
-fn bytes_of<'a>(key: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
-    match key.to_str() {
-        Ok(text) => Ok(text.as_bytes().into()),
-        Err(_) => key.call_method1("encode", ("utf-8", "surrogatepass"))?.extract().map(Cow::Owned),
-    }
 }
